@@ -1,0 +1,1 @@
+"""Input checks, linear algebra, root finding and chunked maps. Not public."""

@@ -1,0 +1,103 @@
+"""Input checks: a wrong shape always raises; a wrong value raises if concrete, else is NaN."""
+
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.typing import ArrayLike
+
+Numbers: TypeAlias = ArrayLike | Sequence[Any]
+Shape: TypeAlias = tuple[int, ...]
+
+
+class Domain(NamedTuple):
+    """A set of allowed values. `contains` takes NumPy and JAX arrays alike, and rejects NaN."""
+
+    description: str
+    contains: Callable[[Any], Any]
+
+
+FINITE = Domain("finite", lambda x: abs(x) < np.inf)
+NON_NEGATIVE = Domain("finite and at least 0", lambda x: (x >= 0) & (x < np.inf))
+NON_NEGATIVE_OR_INFINITE = Domain("at least 0", lambda x: x >= 0)
+POSITIVE = Domain("finite and positive", lambda x: (x > 0) & (x < np.inf))
+POSITIVE_OR_INFINITE = Domain("positive", lambda x: x > 0)
+NOT_NAN = Domain("a number", lambda x: x == x)
+PROBABILITY = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
+
+
+def is_traced(*values: Any) -> bool:
+    """Whether any of the values is known only to a JAX transformation."""
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))
+
+
+def float_dtype(*values: Any) -> np.dtype[Any]:
+    """The floating type that the values promote to, float32 at the least. `None` is skipped."""
+    # Lists count as Python numbers do: they adapt to the arrays beside them.
+    arrays = [v for v in values if isinstance(v, jax.Array | np.ndarray | np.generic)]
+    dtype = jnp.result_type(float, *arrays)
+    if not jnp.issubdtype(dtype, jnp.floating):
+        raise ValueError(f"inputs must be real numbers, not {dtype}")
+    return np.dtype(jnp.promote_types(dtype, jnp.float32))
+
+
+def require(name: str, value: Any, domain: Domain) -> None:
+    """Raise a ValueError that names the first entry of a concrete value outside the domain."""
+    value = np.asarray(value)
+    inside = domain.contains(value)
+    if not np.all(inside):
+        index = np.unravel_index(np.argmin(inside), value.shape)
+        place = f" at index {[int(i) for i in index]}" if index else ""
+        raise ValueError(f"{name} must be {domain.description}, but is {value[index]!s}{place}")
+
+
+def checked(name: str, value: Any, domain: Domain, dtype: np.dtype[Any]) -> jax.Array:
+    """The value as an array of this dtype, with NaN for traced entries outside the domain."""
+    if is_traced(value):
+        array = jnp.asarray(value, dtype)
+        # A product, not a selection, so that the gradient is NaN too.
+        return array * jnp.where(domain.contains(array), 1, np.nan).astype(dtype)
+    with np.errstate(over="ignore"):
+        concrete = np.asarray(value, dtype)
+    require(name, concrete, domain)
+    # Stay concrete inside jit, so that later checks can still raise.
+    with jax.ensure_compile_time_eval():
+        return jnp.asarray(value if isinstance(value, jax.Array) else concrete, dtype)
+
+
+def checked_scalar(name: str, value: Any, domain: Domain, dtype: np.dtype[Any]) -> jax.Array:
+    """As `checked`, for an argument that takes one number."""
+    array = checked(name, value, domain, dtype)
+    if array.ndim:
+        raise ValueError(f"{name} must be a scalar, but has shape {array.shape}; use jax.vmap")
+    return array
+
+
+def checked_count(name: str, value: Any) -> int:
+    """A static, positive integer."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} must be a positive Python integer, but is {value!r}")
+    return int(value)
+
+
+def checked_design(X: Any, dtype: np.dtype[Any]) -> jax.Array:
+    """A finite matrix with one row for each observation."""
+    design = checked("X", X, FINITE, dtype)
+    if design.ndim != 2 or 0 in design.shape:
+        raise ValueError(f"X must have shape (rows, features), but has shape {design.shape}")
+    return design
+
+
+def broadcast_shape(**shapes: Shape) -> Shape:
+    """The shape that the named shapes broadcast to."""
+    try:
+        return np.broadcast_shapes(*shapes.values())
+    except ValueError:
+        raise ValueError(f"shapes do not broadcast: {describe_shapes(**shapes)}") from None
+
+
+def describe_shapes(**shapes: Shape) -> str:
+    """The shapes by name, for a message; scalars fit anything and are left out."""
+    return ", ".join(f"{name} {shape}" for name, shape in shapes.items() if shape)

@@ -1,0 +1,19 @@
+"""Arithmetic on [0, +inf] with 0 * inf = 0, whose gradients stay finite."""
+
+import jax
+import jax.numpy as jnp
+
+
+def product(weight: jax.Array, term: jax.Array) -> jax.Array:
+    """`weight * term` for a finite weight and a term that may be +inf (then the gradient is 0)."""
+    weight, term = jnp.broadcast_arrays(weight, term)
+    infinite = term == jnp.inf
+    return jnp.where(infinite & (weight > 0), jnp.inf, weight * jnp.where(infinite, 0, term))
+
+
+def quotient(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
+    """`numerator / denominator`; over zero, it is +inf, or 0 if the numerator is 0 too."""
+    numerator, denominator = jnp.broadcast_arrays(numerator, denominator)
+    pole = denominator <= 0
+    finite = numerator / jnp.where(pole, 1, denominator)
+    return jnp.where(pole & (numerator > 0), jnp.inf, finite)

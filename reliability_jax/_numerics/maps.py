@@ -1,0 +1,70 @@
+"""Maps that bound memory, follow batch axes, or differentiate entry by entry."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+
+def even_chunk(total: int, largest: int) -> int:
+    """The smallest chunk size that covers `total` in as few chunks as `largest` would."""
+    chunks = -(-total // max(largest, 1))
+    return -(-total // chunks)
+
+
+def map_chunks(fn: Callable[..., Any], *args: Any, size: int, axis: int = 0) -> Any:
+    """Apply `fn` to slices of at most `size` along `axis`, and join the results along it.
+
+    The last slice overlaps the one before instead of being padded or compiled apart, and results
+    are written in place. So `fn` must treat each entry of the axis on its own.
+    """
+    total = jax.tree.leaves(args)[0].shape[axis]
+    if total <= max(size, 1):
+        return fn(*args)
+    size = even_chunk(total, size)
+    fn = jax.jit(fn)  # one trace serves the shapes and the loop
+
+    def chunk(start: Any) -> Any:
+        return fn(*jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size, axis), args))
+
+    def allocate(leaf: jax.ShapeDtypeStruct) -> jax.Array:
+        return jnp.zeros((*leaf.shape[:axis], total, *leaf.shape[axis + 1 :]), leaf.dtype)
+
+    def write(index: jax.Array, results: Any) -> Any:
+        start = jnp.minimum(index * size, total - size)
+        return jax.tree.map(
+            lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, start, axis),
+            results,
+            chunk(start),
+        )
+
+    empty = jax.tree.map(allocate, jax.eval_shape(chunk, 0))
+    return lax.fori_loop(0, -(-total // size), write, empty)
+
+
+def map_axes(fn: Callable[..., Any], count: int) -> Callable[..., Any]:
+    """`fn` mapped over the first `count` axes of all its arguments."""
+    for _ in range(count):
+        fn = jax.vmap(fn)
+    return fn
+
+
+def entrywise(fn: Callable[[jax.Array, Any], Any]) -> Callable[[jax.Array, Any], Any]:
+    """Make `fn(x, fixed)` differentiable in `x` in any mode, with no stored history.
+
+    Each output entry must depend only on the entry of `x` that broadcasts to it. One forward pass
+    then gives every slope, even through a loop of traced length. `fixed` gets no derivative.
+    """
+    wrapped = jax.custom_jvp(fn)
+
+    def with_slopes(x: jax.Array, fixed: Any) -> Any:
+        return jax.jvp(lambda x: fn(x, fixed), (x,), (jnp.ones_like(x),))
+
+    @wrapped.defjvp
+    def _(primals: Any, tangents: Any) -> Any:
+        values, slopes = entrywise(with_slopes)(*primals)
+        return values, jax.tree.map(lambda s: s * jnp.broadcast_to(tangents[0], s.shape), slopes)
+
+    return wrapped

@@ -1,0 +1,42 @@
+"""Random draws that JAX's own samplers make too slowly."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+_LABEL_BITS = 25
+
+
+def chi_square(
+    key: jax.Array, labels: jax.Array, dof: jax.Array, dtype: np.dtype[Any]
+) -> jax.Array:
+    """Independent chi-square draws with whole `dof >= 1`, each set by the key and its own label.
+
+    Labels are distinct and below 2^25. This is Marsaglia and Tsang's rejection sampler with the
+    first attempts vectorised; on a CPU, `jax.random.chisquare` takes the entries one at a time.
+    """
+
+    def attempt(label: jax.Array, dof: jax.Array) -> jax.Array:
+        """A draw, or -1 if it is rejected."""
+        uniform = jax.random.uniform(jax.random.fold_in(key, label), (2,), dtype)
+        uniform += jnp.finfo(dtype).eps / 2  # the open interval, symmetric about one half
+        normal = 2**0.5 * lax.erf_inv(2 * uniform[0] - 1)
+        centre = dof.astype(dtype) / 2 - 1 / 3
+        w = normal * lax.rsqrt(9 * centre)
+        # Written in w, the ratio does not cancel for large dof.
+        log_ratio = normal**2 / 2 + centre * (3 * (jnp.log1p(w) - w) - w * w * (3 + w))
+        accept = (w > -1) & (jnp.log(uniform[1]) < log_ratio)
+        return jnp.where(dof == 1, normal**2, jnp.where(accept, 2 * centre * (1 + w) ** 3, -1))
+
+    def retry(state: Any) -> Any:
+        # The rejection rate falls as 1 / dof, so there are few to retry.
+        draws, labels = state
+        index = jnp.argmin(draws)
+        label = labels[index] + 2**_LABEL_BITS
+        return draws.at[index].set(attempt(label, dof[index])), labels.at[index].set(label)
+
+    first = jax.vmap(attempt)(labels, dof)
+    return lax.while_loop(lambda state: state[0].min() < 0, retry, (first, labels))[0]

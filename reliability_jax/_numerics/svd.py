@@ -1,0 +1,84 @@
+"""A thin SVD whose rank and small singular values do not depend on the columns' units."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+# Fractions of the largest singular value of the column-scaled matrix, in units of eps. They do not
+# grow with the row count, or a long table would lose its weak directions.
+_ROUNDING = 10
+_RANK_CUT_OFF = 50
+WELL_RESOLVED = 1000
+# Columns whose norms differ by less than this factor are left unscaled.
+_LIKE_SCALES = 16
+
+matmul = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
+
+
+class Svd(NamedTuple):
+    """`X = left @ diag(values) @ right.T`, with zeros in all three past the numerical rank."""
+
+    left: jax.Array
+    values: jax.Array
+    right: jax.Array
+    # Whether a singular value is too near the cut-off to be called either signal or rounding.
+    doubtful: jax.Array
+
+
+def scaled_svd(X: jax.Array) -> Svd:
+    """The SVD of an (n, d) matrix. Not differentiable: see `gram.factorise`."""
+    n, d = X.shape
+    finite = jnp.isfinite(X).all()
+    X = jnp.where(finite, X, 0)  # LAPACK may not return on NaN
+    scales, graded = _column_scales(X)
+    left, values, right_t = jnp.linalg.svd(X / scales[None], full_matrices=False)
+
+    unit = jnp.finfo(X.dtype).eps * values[0]
+    kept = values > _RANK_CUT_OFF * unit
+    doubtful = ((values > _ROUNDING * unit) & (values < WELL_RESOLVED * unit)).any()
+    values = jnp.where(kept, values, 0)
+
+    def restore_scales(state: Any) -> Any:
+        _, left, values, right = state
+        rotation, values, right = _graded_svd(values[:, None] * right.T * scales[None], scales)
+        return False, matmul(left, rotation), values, right
+
+    # A loop of at most one pass: unlike cond, it is still skipped under vmap if no member needs it.
+    _, left, values, right = lax.while_loop(
+        lambda state: state[0], restore_scales, (graded, left, values, right_t.T)
+    )
+    in_range = jnp.isfinite(values**2).all() & (~kept | (values**2 > 0)).all()
+    return Svd(
+        jnp.where(jnp.broadcast_to(kept, (n, kept.size)), left, 0),
+        jnp.where(finite & in_range, jnp.where(kept, values, 0), jnp.nan),
+        jnp.where(jnp.broadcast_to(kept, (d, kept.size)), right, 0),
+        doubtful,
+    )
+
+
+def _column_scales(X: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Powers of two near the column norms (so dividing is exact), and whether any are needed."""
+    norms = jnp.linalg.norm(X, axis=0)
+    smallest = jnp.min(norms, where=norms > 0, initial=jnp.inf)
+    graded = norms.max() > _LIKE_SCALES * smallest
+    _, exponents = jnp.frexp(jnp.maximum(norms, smallest))
+    return jnp.where(graded, jnp.ldexp(jnp.ones_like(norms), exponents), 1), graded
+
+
+def _graded_svd(K: jax.Array, scales: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """SVD of a wide or square matrix, accurate relative to each column's own scale.
+
+    Sorting and QR put the grading on the diagonal, which QR iteration preserves. The default
+    divide-and-conquer routine does not, past 25 columns.
+    """
+    order = jnp.argsort(-scales)
+    q, r = jnp.linalg.qr(K[:, order])
+    svd = partial(lax.linalg.svd, full_matrices=False)
+    by_qr_iteration = partial(svd, algorithm=lax.linalg.SvdAlgorithm.QR)
+    right, values, left_t = lax.platform_dependent(
+        r.T, cpu=by_qr_iteration, cuda=by_qr_iteration, default=svd
+    )
+    return matmul(q, left_t.T), values, right[jnp.argsort(order)]

@@ -1,0 +1,141 @@
+"""Bayesian linear regression with known noise."""
+
+import math
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.extended import product, quotient
+from reliability_jax._numerics.gram import Gram, factorise, log_det
+from reliability_jax._numerics.maps import map_axes
+from reliability_jax._numerics.svd import matmul
+from reliability_jax.exact._ridge import checked_rows, coefficients
+from reliability_jax.predictive import Normal
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class LinearPosterior:
+    """The Gaussian posterior that `linear` returns. Leading axes from `vmap` are allowed.
+
+    Attributes:
+        mean: The posterior mean, `(..., d)`.
+        log_evidence: log p(y | X).
+        ok: False if an input was invalid, or if X is too ill-conditioned for its dtype and prior.
+        noise_std: The noise that the fit assumed.
+        ridge: `noise_std^2 / prior_std^2`.
+    """
+
+    mean: jax.Array
+    log_evidence: jax.Array
+    ok: jax.Array
+    noise_std: jax.Array
+    ridge: jax.Array
+    _gram: Gram
+
+    @property
+    def covariance(self) -> jax.Array:
+        """noise_std^2 (X'X + ridge I)^-1, of shape `(..., d, d)`. It is formed on request."""
+        return map_axes(_covariance, self.ok.ndim)(self)
+
+    def predict(self, X: Numbers) -> Normal:
+        """N(x' mean, x' covariance x + noise_std^2) for each row x of `X`, `(..., rows, d)`."""
+        X = checks.checked("X", X, checks.FINITE, checks.float_dtype(self.mean, X))
+        if X.ndim < 2 or X.shape[-1] != self.mean.shape[-1]:
+            raise ValueError(
+                f"X must have shape (rows, {self.mean.shape[-1]}) for coefficients of shape "
+                f"{self.mean.shape}, but has shape {X.shape}"
+            )
+        batch = checks.broadcast_shape(fits=self.ok.shape, leading_axes_of_X=X.shape[:-2])
+        fits = jax.tree.map(lambda x: jnp.broadcast_to(x, batch + x.shape[self.ok.ndim :]), self)
+        return map_axes(_predict, len(batch))(fits, jnp.broadcast_to(X, batch + X.shape[-2:]))
+
+    def sample(self, key: jax.Array, draws: int) -> jax.Array:
+        """Coefficients drawn from the posterior, `(..., draws, d)`. Gradients are pathwise."""
+        shape = (*self.ok.shape, 2, checks.checked_count("draws", draws), self.mean.shape[-1])
+        return map_axes(_perturb, self.ok.ndim)(self, jax.random.normal(key, shape, self.mean.dtype))
+
+
+def linear(X: Numbers, y: Numbers, *, prior_std: Numbers, noise_std: Numbers) -> LinearPosterior:
+    """The posterior for theta ~ N(0, prior_std^2 I) and y ~ N(X theta, noise_std^2 I).
+
+    Its mean is the ridge fit with ridge = noise_std^2 / prior_std^2. There is no intercept. No
+    d x d matrix is formed when d > n, and `vmap` over `y`, `prior_std` or `noise_std` shares one
+    factorisation. Everything is differentiable in every argument.
+
+    Args:
+        X: The inputs, `(n, d)`.
+        y: The targets, `(n,)`.
+        prior_std: A positive scalar. +inf is the flat prior: the mean is the minimum-norm fit, the
+            log evidence is -inf, and directions that X does not span have infinite variance.
+        noise_std: A positive scalar.
+
+    Example:
+        >>> fit = rj.exact.linear([[1, 2, 0], [0, 1, 1]], [1, 2], prior_std=2**0.5, noise_std=0.5)
+        >>> predictive = fit.predict([[1, 0, 1]])
+        >>> predictive.mean, predictive.variance
+        (Array([0.9252], dtype=float32), Array([3.3067], dtype=float32))
+    """
+    dtype = checks.float_dtype(X, y, prior_std, noise_std)
+    return _fit(
+        *checked_rows(X, y, dtype),
+        checks.checked_scalar("prior_std", prior_std, checks.POSITIVE_OR_INFINITE, dtype),
+        checks.checked_scalar("noise_std", noise_std, checks.POSITIVE, dtype),
+    )
+
+
+@jax.jit
+def _fit(X: jax.Array, y: jax.Array, prior_std: jax.Array, noise_std: jax.Array) -> LinearPosterior:
+    ridge = (noise_std / prior_std) ** 2
+    left, gram = factorise(X)
+    mean = coefficients(X, y, left, gram, ridge)
+    misfit = jnp.sum((y - matmul(X, mean)) ** 2) + ridge * jnp.sum(mean**2)
+    flat = ridge == 0
+    complexity = jnp.where(flat, jnp.inf, log_det(gram, jnp.where(flat, 1, ridge)))
+    normaliser = len(y) * (math.log(2 * math.pi) + 2 * jnp.log(noise_std))
+    log_evidence = -(misfit / noise_std**2 + complexity + normaliser) / 2
+    ok = gram.resolved(ridge) & jnp.isfinite(mean).all()
+    return LinearPosterior(mean, log_evidence, ok, noise_std, ridge, gram)
+
+
+@jax.jit
+def _covariance(fit: LinearPosterior) -> jax.Array:
+    gram = fit._gram
+    spanned = matmul(gram.solve(fit.ridge, gram.basis), gram.basis.T)
+    null = gram.null_part(jnp.eye(len(fit.mean), dtype=fit.mean.dtype))
+    covariance = fit.noise_std**2 * (spanned + _over(matmul(null, null.T), fit.ridge))
+    return (covariance + covariance.T) / 2
+
+
+@jax.jit
+def _predict(fit: LinearPosterior, X: jax.Array) -> Normal:
+    gram = fit._gram
+    coordinates = matmul(X, gram.basis)
+    spanned = jnp.sum(coordinates * gram.solve(fit.ridge, coordinates), axis=-1)
+    unspanned = quotient(jnp.sum(gram.null_part(X) ** 2, axis=-1), fit.ridge)
+    leverage = spanned + unspanned
+    return Normal(
+        matmul(X, fit.mean),
+        product(fit.noise_std, jnp.sqrt(1 + leverage)),
+        epistemic_variance=product(fit.noise_std**2, leverage),
+    )
+
+
+@jax.jit
+def _perturb(fit: LinearPosterior, noise: jax.Array) -> jax.Array:
+    """Refit to perturbed data and prior: an exact draw that needs no matrix square root."""
+    gram = fit._gram
+    flat = fit.ridge == 0
+    root = jnp.where(flat, 0, jnp.sqrt(jnp.where(flat, 1, fit.ridge)))
+    of_data, of_prior = matmul(noise[0], gram.basis), matmul(noise[1], gram.basis)
+    spanned = gram.solve(fit.ridge, matmul(of_data, gram.core) + root * of_prior)
+    deviation = matmul(spanned, gram.basis.T) + _over(gram.null_part(noise[1]), root)
+    return fit.mean[None] + fit.noise_std * deviation
+
+
+def _over(signed: jax.Array, denominator: jax.Array) -> jax.Array:
+    """`quotient` for a numerator of either sign."""
+    return jnp.where(signed < 0, -quotient(-signed, denominator), quotient(signed, denominator))

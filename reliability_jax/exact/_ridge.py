@@ -1,0 +1,83 @@
+"""Least squares: minimum-norm and ridge."""
+
+import warnings
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.gram import Gram, factorise
+from reliability_jax._numerics.maps import map_axes
+from reliability_jax._numerics.svd import matmul
+
+
+def ridge(X: Numbers, y: Numbers, ridge: Numbers) -> jax.Array:
+    """The theta that minimises |y - X theta|^2 + ridge |theta|^2. There is no intercept.
+
+    `ridge=0` gives the least-squares fit of minimum norm, for any shape and rank of X. All
+    penalties share one factorisation. The result is differentiable in every argument; at `ridge=0`
+    the derivative in X is that along matrices of the same rank.
+
+    If X is too ill-conditioned for its dtype, a concrete call warns. A traced call cannot, so read
+    `rj.exact.linear(...).ok` there.
+
+    Args:
+        X: The inputs, `(n, d)`.
+        y: The targets, `(n,)`.
+        ridge: Penalties of any shape, each at least 0.
+
+    Returns:
+        Coefficients of shape `(*ridge.shape, d)`.
+
+    Example:
+        >>> rj.exact.ridge([[1, 2], [2, 4], [3, 6]], [1, 2, 4], [0.0, 2.0])
+        Array([[0.2429, 0.4857],
+               [0.2361, 0.4722]], dtype=float32)
+    """
+    dtype = checks.float_dtype(X, y, ridge)
+    X, y = checked_rows(X, y, dtype)
+    theta, resolved = _ridge_path(X, y, checks.checked("ridge", ridge, checks.NON_NEGATIVE, dtype))
+    if not checks.is_traced(resolved) and not resolved:
+        warnings.warn(
+            f"X is too ill-conditioned or badly scaled for {dtype}, so these coefficients may have "
+            "no correct digit. Centre and scale its columns, raise ridge, or use float64.",
+            RuntimeWarning,
+            stacklevel=2,
+        )
+    return theta
+
+
+def checked_rows(X: Numbers, y: Numbers, dtype: np.dtype[Any]) -> tuple[jax.Array, jax.Array]:
+    """A design and its targets."""
+    X, y = checks.checked_design(X, dtype), checks.checked("y", y, checks.FINITE, dtype)
+    if y.shape != X.shape[:1]:
+        raise ValueError(f"y must have shape {X.shape[:1]} for X of shape {X.shape}, not {y.shape}")
+    return X, y
+
+
+@jax.jit
+def _ridge_path(X: jax.Array, y: jax.Array, ridge: jax.Array) -> tuple[jax.Array, jax.Array]:
+    left, gram = factorise(X)
+    theta = map_axes(lambda r: coefficients(X, y, left, gram, r), ridge.ndim)(ridge)
+    return theta, gram.resolved(ridge).all()
+
+
+def coefficients(
+    X: jax.Array, y: jax.Array, left: jax.Array, gram: Gram, ridge: jax.Array
+) -> jax.Array:
+    """The ridge fit for one penalty, from `factorise(X)`."""
+    coordinates = gram.solve(ridge, matmul(matmul(y, left), gram.core))
+    theta = matmul(gram.basis, coordinates)
+    # One step of refinement wins back the digits that the factorisation rounded away.
+    residual = matmul(y - matmul(X, theta), left)
+    theta += matmul(gram.basis, gram.solve(ridge, matmul(residual, gram.core) - ridge * coordinates))
+
+    # Zero in value: the derivative along changes of X that raise its rank, which the factors lack.
+    unexplained = y - matmul(left, matmul(y, left))
+    new_direction = gram.null_part(matmul(unexplained, X - lax.stop_gradient(X)))
+    can_grow = (gram.rank < min(X.shape)) & (ridge > 0)
+    return theta + jnp.where(can_grow, new_direction / jnp.where(can_grow, ridge, 1), 0)

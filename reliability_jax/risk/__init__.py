@@ -1,0 +1,18 @@
+"""The risk of minimum-norm, ridge and Bayesian linear regression, in and out of distribution."""
+
+from reliability_jax.risk._asymptotic import asymptotic
+from reliability_jax.risk._conditional import conditional
+from reliability_jax.risk._expected import expected
+from reliability_jax.risk._optimal import OptimalRidge, optimal_ridge
+from reliability_jax.risk._result import Risk
+from reliability_jax.risk._sample import sample
+
+__all__ = [
+    "OptimalRidge",
+    "Risk",
+    "asymptotic",
+    "conditional",
+    "expected",
+    "optimal_ridge",
+    "sample",
+]

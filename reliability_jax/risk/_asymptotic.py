@@ -1,0 +1,164 @@
+"""The large-size limit of the risk, by deterministic equivalents."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.extended import product, quotient
+from reliability_jax._numerics.maps import map_chunks
+from reliability_jax._numerics.roots import implicit_root
+from reliability_jax.risk._moments import checked_moment, moment_diagonal, times_moment
+from reliability_jax.risk._result import Risk, Scales, Terms, assemble
+
+_WORKING_NUMBERS = 2**20
+
+
+class _Population(NamedTuple):
+    """The inputs and the signal, in the eigenbasis of the training covariance."""
+
+    spectrum: jax.Array
+    theta: jax.Array | None  # None averages over the directions of a unit vector
+    ood_cov: jax.Array | None
+
+
+def asymptotic(
+    n: Numbers,
+    d: Numbers,
+    ridge: Numbers,
+    *,
+    noise_std: Numbers,
+    input_noise_std: Numbers = 0.0,
+    covariate_shift_std: Numbers = 0.0,
+    signal_norm: Numbers = 1.0,
+    spectrum: Numbers | None = None,
+    theta: Numbers | None = None,
+    ood_cov: Numbers | None = None,
+) -> Risk:
+    """The risk as n and d grow together, for inputs with covariance diag(spectrum).
+
+    The fit acts like one to infinite data with the penalty kappa, which solves
+
+        kappa (n - sum s / (s + kappa)) = ridge
+
+    over the eigenvalues s. With D = n - sum s^2 / (s + kappa)^2:
+
+        id_risk = (n kappa^2 sum s theta^2 / (s + kappa)^2 + noise_std^2 (n - D)) / D
+
+    The error against `expected` falls as 1 / n, away from the peak at d = n and ridge 0. Every
+    argument may be traced, and kappa differentiates implicitly.
+
+    Args:
+        n, d: Positive numbers, which need not be whole. With a vector argument, d is its length.
+        ridge, noise_std, input_noise_std, covariate_shift_std: As in `expected`; they broadcast.
+        signal_norm: |theta|, or a factor on `theta` if that is given.
+        spectrum: The eigenvalues, `(d,)`; all 1 by default. Zeros are allowed.
+        theta: The true coefficients in the eigenbasis, `(d,)`. By default the risk is averaged over
+            the directions of theta.
+        ood_cov: The test inputs' second moment under true covariate shift, in the eigenbasis: a
+            scalar, `(d,)` or `(d, d)`. It defaults to diag(spectrum).
+
+    Returns:
+        A `Risk` whose fields have the broadcast shape.
+
+    Example:
+        >>> power_law = jnp.arange(1.0, 1001.0) ** -1.5
+        >>> rj.risk.asymptotic([100, 400], 1000, 0.1, noise_std=0.5, spectrum=power_law).id_risk
+        Array([0.1516, 0.0993], dtype=float32)
+    """
+    values = (noise_std, input_noise_std, covariate_shift_std, signal_norm)
+    dtype = checks.float_dtype(ridge, spectrum, theta, ood_cov, *values)
+    n, d = (checks.checked(k, v, checks.POSITIVE, dtype) for k, v in (("n", n), ("d", d)))
+    ridge = checks.checked("ridge", ridge, checks.NON_NEGATIVE, dtype)
+    scales = Scales.checked(dtype, *values)
+    scales.shape_with(n=n.shape, d=d.shape, ridge=ridge.shape)
+
+    vectors = {"spectrum": spectrum, "theta": theta, "ood_cov": ood_cov}
+    shapes = {k: jnp.asarray(v).shape for k, v in vectors.items() if v is not None}
+    # With no vector at all, one eigenvalue stands for all d of them.
+    length = next((shape[0] for shape in shapes.values() if shape), 1)
+    for name, shape in shapes.items():
+        if name != "ood_cov" and (shape != (length,) or not length):
+            raise ValueError(f"{name} must have shape (d,), but the shapes are {shapes}")
+    if any(shapes.values()):
+        matches = checks.Domain(f"{length}, to match the shapes {shapes}", lambda x: x == length)
+        d = checks.checked("d", d, matches, dtype)
+    population = _Population(
+        checks.checked(
+            "spectrum", [1] * length if spectrum is None else spectrum, checks.NON_NEGATIVE, dtype
+        ),
+        None if theta is None else checks.checked("theta", theta, checks.FINITE, dtype),
+        None if ood_cov is None else checked_moment("ood_cov", ood_cov, length, dtype),
+    )
+    return _asymptotic(n, d, ridge, scales, population)
+
+
+@jax.jit
+def _asymptotic(
+    n: jax.Array, d: jax.Array, ridge: jax.Array, scales: Scales, population: _Population
+) -> Risk:
+    cells = jnp.broadcast_arrays(n, d, ridge)
+    terms = map_chunks(
+        jax.vmap(lambda *cell: _terms(population, *cell)),
+        *(cell.ravel() for cell in cells),
+        size=_WORKING_NUMBERS // len(population.spectrum),
+    )
+    return assemble(scales, *jax.tree.map(lambda term: term.reshape(cells[0].shape), terms))
+
+
+def _terms(population: _Population, n: jax.Array, d: jax.Array, ridge: jax.Array) -> Any:
+    s, theta, ood_cov = population
+    copies, positive = d / len(s), s > 0
+    rank = copies * positive.sum()
+
+    def gains_at(kappa: jax.Array) -> jax.Array:
+        return jnp.where(s == 0, 0, 1 / jnp.where(s == 0, 1, s + kappa))
+
+    def slack_at(kappa: jax.Array) -> jax.Array:
+        """n - sum s / (s + kappa), with the terms near 1 counted apart so that nothing cancels."""
+        large = s > kappa
+        return n - copies * large.sum() + copies * jnp.sum(jnp.where(large, kappa, -s) * gains_at(kappa))
+
+    def spread_at(kappa: jax.Array) -> jax.Array:
+        gains = gains_at(kappa)
+        return copies * jnp.sum((kappa * gains) * (s * gains))
+
+    def newton(kappa: jax.Array) -> jax.Array:
+        spread = spread_at(kappa)
+        return (ridge + kappa * spread) / (slack_at(kappa) + spread)
+
+    # The equation is convex, so from above Newton's method falls to the root and then stops.
+    start = jnp.where((ridge == 0) & (rank <= n), 0, (ridge + copies * s.sum()) / n)
+    kappa, _ = lax.while_loop(
+        lambda pair: pair[1] < pair[0],
+        lambda pair: (pair[1], newton(pair[1])),
+        (start, newton(start)),
+    )
+    kappa = implicit_root(lambda kappa: kappa * slack_at(kappa) - ridge, kappa)
+
+    gains, slack = gains_at(kappa), slack_at(kappa)
+    learned, missed = s * gains, jnp.where(positive, kappa * gains, 1)
+    freedom = slack + spread_at(kappa)
+    # kappa / ridge equals 1 / slack; each form is exact where the other is 0 / 0 or cancels.
+    inflation = jnp.where(rank <= n, quotient(jnp.ones_like(n), slack), quotient(kappa, ridge))
+    energy = jnp.full_like(s, 1 / len(s)) if theta is None else theta**2
+    # Signal that the fit misses acts on it like label noise.
+    missed_noise = jnp.sum(energy * s * missed**2)
+
+    def terms_for(moment: jax.Array) -> Terms:
+        diagonal = moment_diagonal(moment, len(s))
+        variance = quotient(copies * jnp.sum(diagonal * learned * gains), freedom)
+        if theta is None:
+            direct = jnp.sum(diagonal * energy * missed**2)
+        else:
+            direct = jnp.sum(missed * theta * times_moment(missed * theta, moment))
+        unspanned = quotient(copies * jnp.sum(jnp.where(positive, 0, diagonal)), ridge)
+        spanned = product(copies * jnp.sum(diagonal * gains), inflation)
+        return Terms(direct + product(missed_noise, variance), variance, spanned + unspanned)
+
+    isotropic = terms_for(jnp.ones_like(n))
+    fitted = jnp.sum(energy * learned**2) + product(missed_noise, isotropic.variance)
+    return fitted, isotropic, terms_for(s), None if ood_cov is None else terms_for(ood_cov)

@@ -1,0 +1,122 @@
+"""The risk for a given design."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.extended import product, quotient
+from reliability_jax._numerics.gram import Gram, factorise, traces
+from reliability_jax._numerics.maps import map_axes
+from reliability_jax._numerics.svd import matmul
+from reliability_jax.risk._moments import checked_moment, moment_diagonal, times_moment
+from reliability_jax.risk._result import Risk, Scales, Terms, assemble
+
+
+def conditional(
+    X: Numbers,
+    theta: Numbers,
+    ridge: Numbers,
+    *,
+    noise_std: Numbers,
+    id_cov: Numbers,
+    ood_cov: Numbers | None = None,
+    input_noise_std: Numbers = 0.0,
+    covariate_shift_std: Numbers = 0.0,
+) -> Risk:
+    """The risk of the ridge fit to y = X theta + noise, for this X and any test inputs.
+
+    For test inputs with second moment C, the risk is E (theta_hat - theta)' C (theta_hat - theta).
+    X is factorised once. With m = min(n, d), each penalty then costs O(m) for scalar moments and
+    O(m^2) otherwise. To average over correlated or non-Gaussian designs, `vmap` over X. The result
+    is differentiable in every argument.
+
+    Args:
+        X: The design, `(n, d)`.
+        theta: The true coefficients, `(d,)`.
+        id_cov: E x x' of familiar test inputs: a scalar (times I), a diagonal `(d,)` or `(d, d)`.
+            For inputs with a mean, that is the covariance plus mean mean'.
+        ood_cov: The same under true covariate shift, where y follows x. It defaults to `id_cov`.
+        ridge, noise_std, input_noise_std, covariate_shift_std: As in `expected`; they broadcast.
+            Both shifts act on top of `ood_cov`.
+
+    Returns:
+        A `Risk` whose fields have the broadcast shape.
+
+    Example:
+        >>> X, theta = [[1, 1, 0], [0, 1, 1]], [1, 0, 2]
+        >>> risk = rj.risk.conditional(X, theta, 0, noise_std=0.5, id_cov=1, ood_cov=[1, 4, 9])
+        >>> print(f"{risk.id_risk:.3f} {risk.ood_risk:.3f}")
+        3.333 15.611
+    """
+    values = (noise_std, input_noise_std, covariate_shift_std, 1.0)
+    dtype = checks.float_dtype(X, theta, ridge, id_cov, ood_cov, *values)
+    X = checks.checked_design(X, dtype)
+    theta = checks.checked("theta", theta, checks.FINITE, dtype)
+    if theta.shape != X.shape[1:]:
+        raise ValueError(
+            f"theta must have shape {X.shape[1:]} for X of shape {X.shape}, not {theta.shape}"
+        )
+    ridge = checks.checked("ridge", ridge, checks.NON_NEGATIVE, dtype)
+    scales = Scales.checked(dtype, *values)
+    scales.shape_with(ridge=ridge.shape)
+    id_cov = checked_moment("id_cov", id_cov, len(theta), dtype)
+    shifted = None if ood_cov is None else checked_moment("ood_cov", ood_cov, len(theta), dtype)
+    return _conditional(X, theta, ridge, scales, id_cov, shifted)
+
+
+@jax.jit
+def _conditional(
+    X: jax.Array,
+    theta: jax.Array,
+    ridge: jax.Array,
+    scales: Scales,
+    id_cov: jax.Array,
+    ood_cov: jax.Array | None,
+) -> Risk:
+    _, gram = factorise(X)
+    coordinates, missed = matmul(theta, gram.basis), gram.null_part(theta)
+    signal = gram.times_core_gram(coordinates)
+    moments = [jnp.ones((), X.dtype), id_cov, *([] if ood_cov is None else [ood_cov])]
+    routes = [_terms_for(moment, gram, missed) for moment in moments]
+
+    def terms(ridge: jax.Array) -> tuple[Any, ...]:
+        shrunk = ridge * gram.solve(ridge, coordinates)
+        return jnp.sum(gram.solve(ridge, signal) ** 2), *(route(ridge, shrunk) for route in routes)
+
+    return assemble(scales, *map_axes(terms, ridge.ndim)(ridge))
+
+
+def _terms_for(
+    moment: jax.Array, gram: Gram, missed: jax.Array
+) -> Callable[[jax.Array, jax.Array], Terms]:
+    """Project C once; the error for a penalty is then `missed` + basis @ `shrunk`."""
+    d, m = gram.basis.shape
+    if moment.ndim == 0:
+
+        def scalar_terms(ridge: jax.Array, shrunk: jax.Array) -> Terms:
+            variance, spanned = traces(gram, ridge, jnp.eye(m, dtype=ridge.dtype))
+            unspanned = quotient((d - gram.rank).astype(ridge.dtype), ridge)
+            bias = jnp.sum(missed**2) + jnp.sum(shrunk**2)
+            return Terms(moment * bias, moment * variance, product(moment, spanned + unspanned))
+
+        return scalar_terms
+
+    moved_basis = times_moment(gram.basis.T, moment)
+    weight, cross = matmul(moved_basis, gram.basis), matmul(moved_basis, missed)
+    missed_bias = jnp.sum(missed * times_moment(missed, moment))
+    trace = moment_diagonal(moment, d).sum()
+    null_trace = trace - jnp.trace(weight)
+    # What is left at the level of rounding would become +inf at ridge 0.
+    is_rounding = (gram.rank == d) | (null_trace < 16 * jnp.finfo(trace.dtype).eps * trace)
+    null_trace = jnp.where(is_rounding, 0, null_trace)
+
+    def general_terms(ridge: jax.Array, shrunk: jax.Array) -> Terms:
+        variance, spanned = traces(gram, ridge, weight)
+        bias = missed_bias + jnp.sum(shrunk * (2 * cross + matmul(shrunk, weight)))
+        return Terms(bias, variance, spanned + quotient(null_trace, ridge))
+
+    return general_terms

@@ -1,0 +1,107 @@
+"""The exact mean risk over Gaussian designs."""
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.extended import quotient
+from reliability_jax._numerics.svd import matmul
+from reliability_jax.risk._result import Risk, Scales, Terms, assemble
+from reliability_jax.risk._sizes import Layout, checked_pairs
+from reliability_jax.risk._wishart import Spectrum, map_spectra
+
+# For |n - d| <= 1, smaller penalties feel eigenvalues below the lowest node.
+_SMALLEST_RESOLVED_RIDGE = 1e-16
+
+
+def expected(
+    n: Numbers,
+    d: Numbers,
+    ridge: Numbers,
+    *,
+    noise_std: Numbers,
+    input_noise_std: Numbers = 0.0,
+    covariate_shift_std: Numbers = 0.0,
+    signal_norm: Numbers = 1.0,
+    max_size: int | None = None,
+) -> Risk:
+    """The exact mean risk over designs of n rows x ~ N(0, I_d), with no sampling.
+
+    For S = X'X, A = (S + ridge I)^-1 S and s = `noise_std`:
+
+        id_risk = E |(I - A) theta|^2 + s^2 E tr S (S + ridge I)^-2
+
+    The means are integrals over the exact eigenvalue density of S. At `ridge=0` they are closed
+    forms, and +inf where the mean is infinite. All arguments but `max_size` broadcast as in NumPy,
+    and all but the sizes are differentiable.
+
+    Args:
+        n: Training rows, from 1 to 10^7.
+        d: Features, from 1 to 10^7. min(n, d) is at most 100,000; time grows with its square.
+        ridge: The penalty in |y - X theta|^2 + ridge |theta|^2; 0 is the minimum-norm fit.
+        noise_std: The standard deviation of the label noise.
+        input_noise_std: Out of distribution, the model sees x + N(0, this^2 I), but y is that of x.
+        covariate_shift_std: Out of distribution, x moves by N(0, this^2 I), and y follows it.
+        signal_norm: |theta|.
+        max_size: A static bound on n and d, needed only if one of them is traced.
+
+    Returns:
+        A `Risk` whose fields have the broadcast shape.
+
+    Example:
+        >>> risk = rj.risk.expected(100, [50, 100, 200], 0.0, noise_std=0.5, input_noise_std=0.5)
+        >>> risk.id_risk
+        Array([0.2551,    inf, 0.7525], dtype=float32)
+    """
+    values = (noise_std, input_noise_std, covariate_shift_std, signal_norm)
+    dtype = checks.float_dtype(ridge, *values)
+    ridge = checks.checked("ridge", ridge, checks.NON_NEGATIVE, dtype)
+    scales = Scales.checked(dtype, *values)
+    pairs = checked_pairs(n, d, max_size, ridge=ridge.shape)
+    scales.shape_with(n_d_and_ridge=pairs.layout.shape)
+    return _finish(scales, pairs.layout, map_spectra(_terms, pairs, pairs.layout.by_pair(ridge)))
+
+
+@jax.jit
+def _finish(scales: Scales, layout: Layout, terms: tuple[jax.Array, Terms]) -> Risk:
+    return assemble(scales, *jax.tree.map(layout.restore, terms))
+
+
+def _terms(spectrum: Spectrum, ridge: jax.Array) -> tuple[jax.Array, Terms]:
+    """The fitted signal and the terms for C = I, at |theta| = 1."""
+    n, d = spectrum.n, spectrum.d
+    m, a = jnp.minimum(n, d), abs(n - d)
+    fitted, variance, rest = _integrals(spectrum, ridge)
+
+    def at_ridge_zero(closed_form: jax.Array, integral: jax.Array) -> jax.Array:
+        # The integral still supplies the one-sided slope in the ridge.
+        slope_only = integral - lax.stop_gradient(integral)
+        return jnp.where(ridge == 0, closed_form + slope_only, integral)
+
+    variance = at_ridge_zero(quotient(m, a - 1), variance)
+    rest = at_ridge_zero(jnp.zeros_like(rest), rest)
+    return at_ridge_zero(m, fitted) / d, Terms(
+        bias=(d - m + ridge * rest) / d,
+        variance=variance,
+        uncertainty=quotient(d - m, ridge) + variance + rest,
+    )
+
+
+def _integrals(spectrum: Spectrum, ridge: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """E sum of x^2, x and ridge, each over (x + ridge)^2, for the nonzero eigenvalues x."""
+    a, x, weights = abs(spectrum.n - spectrum.d), spectrum.nodes, spectrum.weights
+    below = (a <= 1) & (ridge < _SMALLEST_RESOLVED_RIDGE)
+    resolved = jnp.where(below, _SMALLEST_RESOLVED_RIDGE, ridge)
+    # Both constants keep the squares in range; the second cancels exactly.
+    tiny, unit = 10 * float(jnp.finfo(x.dtype).tiny) ** 0.5, lax.stop_gradient(1 + ridge)
+    gains = unit / (x + (resolved + tiny))
+    sums = matmul(gains * gains, jnp.stack([weights * x * x, weights * x, weights], axis=1)) / unit
+
+    # Below the nodes the density is a power law, whose integral is known.
+    small = jnp.where(below & (ridge > 0), ridge, _SMALLEST_RESOLVED_RIDGE)
+    square_tail = jnp.pi / 4 * (lax.rsqrt(small) - _SMALLEST_RESOLVED_RIDGE**-0.5)
+    next_tail = (jnp.log(_SMALLEST_RESOLVED_RIDGE) - jnp.log(small)) / 2
+    tail = jnp.where(below, spectrum.edge * jnp.where(a == 0, square_tail, next_tail), 0)
+    return sums[0] / unit, sums[1] / unit + tail, sums[2] * (resolved / unit) + (a == 0) * tail

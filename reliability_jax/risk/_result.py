@@ -1,0 +1,133 @@
+"""The result that every route returns, and its assembly from the terms that X determines."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.extended import product
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Risk:
+    """Excess squared error, averaged over the label noise and the test point.
+
+    All fields have one shape. Each is linear in the per-design values, so the mean of a sampled
+    `Risk` over its trials, field by field, is again a `Risk`.
+
+    Attributes:
+        squared_bias: The part of `id_risk` that noise-free labels would leave.
+        variance: The part of `id_risk` that label noise causes.
+        id_risk: `squared_bias + variance`.
+        ood_risk: The risk under shift.
+        gap: `ood_risk - id_risk`, which is `gap_signal + gap_variance`.
+        gap_signal: The gap with noise-free labels: learned signal corrupted by input noise, and
+            bias exposed by covariate shift.
+        gap_variance: Variance amplified by the shift.
+        id_predictive_variance: The mean variance, noise included, that the Bayesian fit with prior
+            variance `noise_std^2 / ridge` claims for its predictions.
+        ood_predictive_variance: The same on shifted inputs.
+        noise_variance: `noise_std^2`. Add it to a risk to get the mean squared error.
+    """
+
+    squared_bias: jax.Array
+    variance: jax.Array
+    id_risk: jax.Array
+    ood_risk: jax.Array
+    gap: jax.Array
+    gap_signal: jax.Array
+    gap_variance: jax.Array
+    id_predictive_variance: jax.Array
+    ood_predictive_variance: jax.Array
+    noise_variance: jax.Array
+
+    @property
+    def id_honesty(self) -> jax.Array:
+        """Real squared error over claimed variance: 1 is honest, above 1 is overconfident.
+
+        It is NaN where both are infinite, or both 0.
+        """
+        return (self.noise_variance + self.id_risk) / self.id_predictive_variance
+
+    @property
+    def ood_honesty(self) -> jax.Array:
+        """As `id_honesty`, under shift."""
+        return (self.noise_variance + self.ood_risk) / self.ood_predictive_variance
+
+
+class Terms(NamedTuple):
+    """What X and the penalty determine for a test second moment C, with G = (X'X + ridge I)^-1."""
+
+    bias: jax.Array  # e'C e for e = ridge G theta
+    variance: jax.Array  # tr(C G X'X G), or +inf
+    uncertainty: jax.Array  # tr(C G), or +inf
+
+
+class Scales(NamedTuple):
+    """The checked arguments that only weigh the terms."""
+
+    noise_std: jax.Array
+    input_noise_std: jax.Array
+    covariate_shift_std: jax.Array
+    signal_norm: jax.Array
+
+    @classmethod
+    def checked(cls, dtype: np.dtype[Any], *values: Any) -> "Scales":
+        """Check the values, which come in the order of the fields."""
+        named = zip(cls._fields, values, strict=True)
+        return cls(*(checks.checked(name, v, checks.NON_NEGATIVE, dtype) for name, v in named))
+
+    def shape_with(self, **shapes: checks.Shape) -> checks.Shape:
+        """The shape that these and other named arguments broadcast to."""
+        own = {name: value.shape for name, value in self._asdict().items()}
+        return checks.broadcast_shape(**shapes, **own)
+
+
+@jax.jit
+def assemble(
+    scales: Scales,
+    fitted: jax.Array,
+    isotropic: Terms,
+    familiar: Terms | None = None,
+    shifted: Terms | None = None,
+) -> Risk:
+    """The risks, from |E theta_hat|^2 (`fitted`) and the terms for C = I, in and out of distribution.
+
+    `familiar` defaults to `isotropic`, and `shifted` to `familiar`. All arrays broadcast.
+    """
+    leaves, structure = jax.tree.flatten((scales, fitted, isotropic, familiar, shifted))
+    scales, fitted, isotropic, familiar, shifted = jax.tree.unflatten(
+        structure, jnp.broadcast_arrays(*leaves)
+    )
+    familiar = familiar or isotropic
+    noise, jitter, drift, signal = (scale**2 for scale in scales)
+
+    squared_bias, variance = signal * familiar.bias, product(noise, familiar.variance)
+    gap_signal = signal * (jitter * fitted + drift * isotropic.bias)
+    gap_variance = product(noise * (jitter + drift), isotropic.variance)
+    ood = shifted or familiar
+    ood_risk = signal * ood.bias + product(noise, ood.variance) + gap_signal + gap_variance
+    if shifted is not None:
+        gap_signal += signal * (shifted.bias - familiar.bias)
+        gap_variance += product(noise, shifted.variance) - variance
+    ood_uncertainty = ood.uncertainty + product(jitter + drift, isotropic.uncertainty)
+
+    risk = Risk(
+        squared_bias=squared_bias,
+        variance=variance,
+        id_risk=squared_bias + variance,
+        ood_risk=ood_risk,
+        gap=gap_signal + gap_variance,
+        gap_signal=gap_signal,
+        gap_variance=gap_variance,
+        id_predictive_variance=product(noise, 1 + familiar.uncertainty),
+        ood_predictive_variance=product(noise, 1 + ood_uncertainty),
+        noise_variance=noise,
+    )
+    # One invalid traced argument spoils the whole cell, not only the fields that it enters.
+    spoiled = jnp.isnan(noise + jitter + drift + signal + fitted + familiar.bias + ood.bias)
+    return jax.tree.map(lambda field: jnp.where(spoiled, jnp.nan, field), risk)

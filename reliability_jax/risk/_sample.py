@@ -1,0 +1,122 @@
+"""Exact draws of the risk over Gaussian designs."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.maps import map_chunks
+from reliability_jax._numerics.random import chi_square
+from reliability_jax.risk._bidiagonal import Chains, chain_terms
+from reliability_jax.risk._result import Risk, Scales, assemble
+from reliability_jax.risk._sizes import Layout, Pairs, checked_pairs
+
+_CPU_TILE = 2**13  # cells whose recurrence stays in cache
+_ACCELERATOR_TILE = 2**22
+_WORKING_NUMBERS = 2**20  # cells or chi-square draws held beside the result, on a CPU
+_LANES = 16  # a last axis shorter than this does not vectorise
+
+
+def sample(
+    key: jax.Array,
+    n: Numbers,
+    d: Numbers,
+    ridge: Numbers,
+    *,
+    trials: int,
+    noise_std: Numbers,
+    input_noise_std: Numbers = 0.0,
+    covariate_shift_std: Numbers = 0.0,
+    signal_norm: Numbers = 1.0,
+    max_size: int | None = None,
+) -> Risk:
+    """The risks of random designs with rows x ~ N(0, I_d), drawn exactly and without a matrix.
+
+    A trial has the distribution of `conditional(X, ...)` for a Gaussian X, jointly over all fields
+    and penalties, and costs O(min(n, d)) for each penalty. It depends only on the key, its index,
+    the dtype and its own n and d: more trials or a larger grid leave it unchanged. Different sizes
+    reuse random numbers, which smooths curves, but they are not parts of one design.
+
+    Args:
+        key: A random key.
+        trials: The number of designs; static.
+        n, d, ridge, noise_std, input_noise_std, covariate_shift_std, signal_norm, max_size: As in
+            `expected`. Gradients are pathwise, for the drawn designs.
+
+    Returns:
+        A `Risk` whose fields have the shape `(trials, *broadcast shape)`.
+
+    Example:
+        >>> risk = rj.risk.sample(jax.random.key(0), 100, [50, 100], 0.0, trials=500, noise_std=0.5)
+        >>> risk.id_risk.shape
+        (500, 2)
+    """
+    values = (noise_std, input_noise_std, covariate_shift_std, signal_norm)
+    dtype = checks.float_dtype(ridge, *values)
+    ridge = checks.checked("ridge", ridge, checks.NON_NEGATIVE, dtype)
+    scales = Scales.checked(dtype, *values)
+    pairs = checked_pairs(n, d, max_size, ridge=ridge.shape)
+    shape = scales.shape_with(n_d_and_ridge=pairs.layout.shape)
+    trials = checks.checked_count("trials", trials)
+    return _sample(key, *_plan_draws(pairs), ridge, scales, pairs.layout, trials, shape)
+
+
+def _plan_draws(pairs: Pairs) -> tuple[Any, Chains]:
+    """Labels and degrees of freedom of the variables to draw, and where each pair finds its own."""
+    xp: Any = np if pairs.max_size is None else jnp
+    m = xp.minimum(pairs.n, pairs.d)
+    first_y = abs(pairs.n - pairs.d) + (pairs.d <= pairs.n)
+    if pairs.max_size is None:
+        x_dof = np.arange(1, m.max() + 1)
+        # The union of the ranges, so that n = 10^6 with d = 10 draws 20 numbers.
+        edges = np.bincount(np.r_[first_y, first_y + m], np.repeat([1, -1], len(m)))
+        y_dof = np.flatnonzero(edges.cumsum())
+        y_row = np.searchsorted(y_dof, first_y)
+    else:
+        x_dof = y_dof = np.arange(1, pairs.max_size + 1)
+        y_row = first_y - 1
+    labels, dof = np.r_[2 * x_dof, 2 * y_dof + 1], np.r_[x_dof, y_dof]
+    variables = labels.astype(np.uint32), dof.astype(np.int32)
+    return variables, Chains(pairs.n, pairs.d, (len(x_dof) + y_row).astype(np.int32))
+
+
+@partial(jax.jit, static_argnames=("trials", "shape"))
+def _sample(
+    key: jax.Array,
+    variables: tuple[jax.Array, jax.Array],
+    chains: Chains,
+    ridge: jax.Array,
+    scales: Scales,
+    layout: Layout,
+    trials: int,
+    shape: checks.Shape,
+) -> Risk:
+    ridges = layout.by_pair(ridge)
+    on_cpu = jax.default_backend() == "cpu"
+    tile = _CPU_TILE if on_cpu else _ACCELERATOR_TILE
+    working = _WORKING_NUMBERS * (tile // _CPU_TILE) ** 0.5
+    per_trial = max(int(np.prod(shape)), len(variables[0]))
+
+    def over_trials(indices: jax.Array) -> Risk:
+        draws = jax.vmap(
+            lambda trial: chi_square(jax.random.fold_in(key, trial), *variables, ridge.dtype),
+            out_axes=1,
+        )(indices)
+        terms = map_chunks(
+            partial(chain_terms, draws, trials_last=ridges.shape[1] < _LANES),
+            chains,
+            ridges,
+            size=tile // (len(indices) * ridges.shape[1]),
+        )
+        extra_axes = tuple(range(1, 1 + len(shape) - len(layout.shape)))
+        terms = jax.tree.map(
+            lambda term: jnp.expand_dims(layout.restore(term.swapaxes(0, 1)), extra_axes), terms
+        )
+        return assemble(scales, *terms)
+
+    size = min(int(working) // per_trial, max(tile // ridges.shape[1], _LANES))
+    return map_chunks(over_trials, jnp.arange(trials, dtype=jnp.uint32), size=size)

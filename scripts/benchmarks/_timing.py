@@ -1,0 +1,42 @@
+"""Timing that waits for results and keeps compilation apart."""
+
+import os
+import platform
+import statistics
+import time
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+
+
+class Timing(NamedTuple):
+    """Seconds: the median of the warm calls, and how much longer the first call took."""
+
+    run: float
+    compile: float
+
+
+def seconds(fn: Callable[[], Any]) -> float:
+    """Wall time of one call, results awaited."""
+    start = time.perf_counter()
+    jax.block_until_ready(fn())
+    return time.perf_counter() - start
+
+
+def measure(fn: Callable[[], Any], repeats: int) -> Timing:
+    """Time a first call and `repeats` warm ones."""
+    first = seconds(fn)
+    run = statistics.median(seconds(fn) for _ in range(repeats))
+    return Timing(run, max(first - run, 0.0))
+
+
+def machine() -> str:
+    """What the figures were measured on."""
+    device = jax.devices()[0].device_kind
+    return f"{platform.machine()}, {os.cpu_count()} cores, device {device}, jax {jax.__version__}"
+
+
+def verdict(met: bool) -> str:
+    """The last column of a benchmark's table."""
+    return "met" if met else "MISSED"

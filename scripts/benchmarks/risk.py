@@ -1,0 +1,86 @@
+"""`rj.risk.expected` and `rj.risk.sample` against a NumPy simulation of the same grid."""
+
+import argparse
+from functools import partial
+from typing import Any
+
+import jax
+import numpy as np
+from _timing import machine, measure, seconds, verdict
+
+import reliability_jax as rj
+
+N, DIMENSIONS, RIDGES, TRIALS = 100, np.arange(5, 401, 5), np.logspace(-3, 3, 64), 1000
+NOISE = SHIFT = 0.5
+
+
+def numpy_ood_risk(designs: int) -> Any:
+    """Draw designs, and take all penalties from one `eigh` of the smaller Gram matrix."""
+    rng = np.random.default_rng(0)
+    risks = np.empty((designs, len(DIMENSIONS), len(RIDGES)))
+    for column, d in enumerate(DIMENSIONS):
+        for trial in range(designs):
+            X = rng.standard_normal((N, d))
+            x, vectors = np.linalg.eigh(X @ X.T if d > N else X.T @ X)
+            # By symmetry theta can be the first axis; this is its share along each eigenvector.
+            share = (X[:, 0] @ vectors) ** 2 / x if d > N else vectors[0] ** 2
+            squared_gains = (x + RIDGES[:, None]) ** -2.0
+            bias = 1 - share.sum() + RIDGES**2 * (squared_gains @ share)
+            variance = NOISE**2 * (squared_gains @ x)
+            fitted = squared_gains @ (share * x**2)
+            risks[trial, column] = bias + variance + SHIFT**2 * (fitted + variance)
+    return risks
+
+
+def expected() -> rj.risk.Risk:
+    """The exact means, starting values on the host included."""
+    return rj.risk.expected(N, DIMENSIONS[:, None], RIDGES, noise_std=NOISE, input_noise_std=SHIFT)
+
+
+def sample(dtype: str, trials: int, ridges: Any = RIDGES) -> rj.risk.Risk:
+    """All ten fields for every trial."""
+    grid = (N, DIMENSIONS[:, None], ridges.astype(dtype))
+    return rj.risk.sample(
+        jax.random.key(0), *grid, trials=trials, noise_std=NOISE, input_noise_std=SHIFT
+    )
+
+
+def main() -> None:
+    """Print the table."""
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--designs", type=int, default=200, help="baseline designs, then scaled")
+    designs = parser.parse_args().designs
+    jax.config.update("jax_enable_x64", True)
+    print(machine())
+
+    baseline = seconds(partial(numpy_ood_risk, designs)) * TRIALS / designs
+    print(f"NumPy, {TRIALS} designs for each d (scaled from {designs}): {baseline:.1f} s")
+    difference = np.median(abs(numpy_ood_risk(10).mean(axis=0) / expected().ood_risk - 1))
+    print(f"median difference of its 10-design mean from `expected`: {difference:.1%}\n")
+    jax.clear_caches()
+
+    print(f"{'':<20}{'compile s':>10}{'run s':>9}{'ratio':>9}{'target':>9}")
+    for name, fn, repeats, target in [
+        ("expected, float64", expected, 25, 3000),
+        ("sample, float32", partial(sample, "float32", TRIALS), 7, 150),
+        ("sample, float64", partial(sample, "float64", TRIALS), 7, 75),
+    ]:
+        timing = measure(fn, repeats)
+        ratio = baseline / timing.run
+        figures = f"{timing.compile:>10.1f}{timing.run:>9.3f}{ratio:>9.0f}{target:>9}"
+        print(f"{name:<20}{figures}  {verdict(ratio >= target)}")
+
+    print("\nsample, float32: memory beyond the result, as compiled")
+    runs = []
+    for trials in (TRIALS, 10 * TRIALS):
+        runs.append(measure(partial(sample, "float32", trials), 3).run)
+        program = jax.jit(partial(sample, "float32", trials)).lower(RIDGES).compile()
+        memory: Any = program.memory_analysis()
+        sizes = f"{memory.output_size_in_bytes / 1e6:.0f} MB + {memory.temp_size_in_bytes / 1e6:.0f} MB"
+        print(f"{trials:>6} trials: {runs[-1]:.2f} s, {sizes}")
+    growth = runs[1] / runs[0]
+    print(f"ten times the trials: {growth:.1f} times as long (at most 12)  {verdict(growth <= 12)}")
+
+
+if __name__ == "__main__":
+    main()
