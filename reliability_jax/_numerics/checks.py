@@ -28,6 +28,12 @@ NOT_NAN = Domain("a number", lambda x: x == x)
 PROBABILITY = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
 
 
+def whole_numbers(largest: int) -> Domain:
+    """The whole numbers from 1 to `largest`."""
+    description = f"a whole number from 1 to {largest:,}"
+    return Domain(description, lambda x: (x >= 1) & (x <= largest) & (x == x.round()))
+
+
 def is_traced(*values: Any) -> bool:
     """Whether any of the values is known only to a JAX transformation."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(values))

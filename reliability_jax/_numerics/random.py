@@ -15,7 +15,7 @@ def chi_square(
 ) -> jax.Array:
     """Independent chi-square draws with whole `dof >= 1`, each set by the key and its own label.
 
-    Labels are distinct and below 2^25. This is Marsaglia and Tsang's rejection sampler with the
+    Labels are below 2^25. This is Marsaglia and Tsang's rejection sampler with the
     first attempts vectorised; on a CPU, `jax.random.chisquare` takes the entries one at a time.
     """
 

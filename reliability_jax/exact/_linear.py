@@ -56,7 +56,9 @@ class LinearPosterior:
     def sample(self, key: jax.Array, draws: int) -> jax.Array:
         """Coefficients drawn from the posterior, `(..., draws, d)`. Gradients are pathwise."""
         shape = (*self.ok.shape, 2, checks.checked_count("draws", draws), self.mean.shape[-1])
-        return map_axes(_perturb, self.ok.ndim)(self, jax.random.normal(key, shape, self.mean.dtype))
+        return map_axes(_perturb, self.ok.ndim)(
+            self, jax.random.normal(key, shape, self.mean.dtype)
+        )
 
 
 def linear(X: Numbers, y: Numbers, *, prior_std: Numbers, noise_std: Numbers) -> LinearPosterior:

@@ -74,7 +74,9 @@ def coefficients(
     theta = matmul(gram.basis, coordinates)
     # One step of refinement wins back the digits that the factorisation rounded away.
     residual = matmul(y - matmul(X, theta), left)
-    theta += matmul(gram.basis, gram.solve(ridge, matmul(residual, gram.core) - ridge * coordinates))
+    theta += matmul(
+        gram.basis, gram.solve(ridge, matmul(residual, gram.core) - ridge * coordinates)
+    )
 
     # Zero in value: the derivative along changes of X that raise its rank, which the factors lack.
     unexplained = y - matmul(left, matmul(y, left))

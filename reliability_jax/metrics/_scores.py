@@ -60,7 +60,9 @@ def coverage(predictive: Normal, y: Numbers, *, alpha: Numbers = 0.1) -> jax.Arr
 
 def _targets(predictive: Normal, y: Numbers) -> jax.Array:
     if not hasattr(predictive, "log_prob"):
-        raise TypeError(f"predictive must be one such as rj.Normal, not {type(predictive).__name__}")
+        raise TypeError(
+            f"predictive must be one such as rj.Normal, not {type(predictive).__name__}"
+        )
     y = checks.checked("y", y, checks.FINITE, checks.float_dtype(predictive.mean, y))
     if y.ndim == 0 or y.shape[-1] == 0:
         raise ValueError(

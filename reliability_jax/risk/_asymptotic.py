@@ -120,7 +120,11 @@ def _terms(population: _Population, n: jax.Array, d: jax.Array, ridge: jax.Array
     def slack_at(kappa: jax.Array) -> jax.Array:
         """n - sum s / (s + kappa), with the terms near 1 counted apart so that nothing cancels."""
         large = s > kappa
-        return n - copies * large.sum() + copies * jnp.sum(jnp.where(large, kappa, -s) * gains_at(kappa))
+        return (
+            n
+            - copies * large.sum()
+            + copies * jnp.sum(jnp.where(large, kappa, -s) * gains_at(kappa))
+        )
 
     def spread_at(kappa: jax.Array) -> jax.Array:
         gains = gains_at(kappa)

@@ -15,7 +15,7 @@ from reliability_jax._numerics.extended import quotient
 from reliability_jax._numerics.maps import entrywise
 from reliability_jax.risk._result import Terms
 
-_UNROLL = 2
+_UNROLL = 4  # steps that XLA fuses between trips to memory
 
 
 class Chains(NamedTuple):

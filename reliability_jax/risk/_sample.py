@@ -1,5 +1,6 @@
 """Exact draws of the risk over Gaussian designs."""
 
+import math
 from functools import partial
 from typing import Any
 
@@ -15,9 +16,10 @@ from reliability_jax.risk._bidiagonal import Chains, chain_terms
 from reliability_jax.risk._result import Risk, Scales, assemble
 from reliability_jax.risk._sizes import Layout, Pairs, checked_pairs
 
-_CPU_TILE = 2**13  # cells whose recurrence stays in cache
+_CPU_TILE = 2**16  # cells at a time: enough to share among cores, few enough to stay in cache
 _ACCELERATOR_TILE = 2**22
-_WORKING_NUMBERS = 2**20  # cells or chi-square draws held beside the result, on a CPU
+_WORKING_CELLS = 2**23  # held beside the result
+_CELLS_FOR_A_DRAW = 8  # the memory that a chi-square draw takes while it is made
 _LANES = 16  # a last axis shorter than this does not vectorise
 
 
@@ -80,7 +82,9 @@ def _plan_draws(pairs: Pairs) -> tuple[Any, Chains]:
         x_dof = y_dof = np.arange(1, pairs.max_size + 1)
         y_row = first_y - 1
     labels, dof = np.r_[2 * x_dof, 2 * y_dof + 1], np.r_[x_dof, y_dof]
-    variables = labels.astype(np.uint32), dof.astype(np.int32)
+    # Repeating the last variable up to a round count lets similar grids share a compilation.
+    spare = (0, -len(dof) % 2 ** max(len(dof).bit_length() - 3, 4))
+    variables = tuple(np.pad(v, spare, "edge").astype(np.uint32) for v in (labels, dof))
     return variables, Chains(pairs.n, pairs.d, (len(x_dof) + y_row).astype(np.int32))
 
 
@@ -96,10 +100,8 @@ def _sample(
     shape: checks.Shape,
 ) -> Risk:
     ridges = layout.by_pair(ridge)
-    on_cpu = jax.default_backend() == "cpu"
-    tile = _CPU_TILE if on_cpu else _ACCELERATOR_TILE
-    working = _WORKING_NUMBERS * (tile // _CPU_TILE) ** 0.5
-    per_trial = max(int(np.prod(shape)), len(variables[0]))
+    tile = _CPU_TILE if jax.default_backend() == "cpu" else _ACCELERATOR_TILE
+    per_trial = max(math.prod(shape), _CELLS_FOR_A_DRAW * len(variables[0]))
 
     def over_trials(indices: jax.Array) -> Risk:
         draws = jax.vmap(
@@ -118,5 +120,5 @@ def _sample(
         )
         return assemble(scales, *terms)
 
-    size = min(int(working) // per_trial, max(tile // ridges.shape[1], _LANES))
+    size = min(_WORKING_CELLS // per_trial, max(tile // ridges.shape[1], _LANES))
     return map_chunks(over_trials, jnp.arange(trials, dtype=jnp.uint32), size=size)

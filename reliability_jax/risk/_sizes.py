@@ -10,17 +10,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from reliability_jax._numerics import checks
-from reliability_jax._numerics.checks import Numbers, Shape
+from reliability_jax._numerics.checks import Numbers, Shape, whole_numbers
 
 MAX_SIZE = 10_000_000
 MAX_SMALLER_SIZE = 100_000
-
-
-def size_domain(largest: int = MAX_SIZE) -> checks.Domain:
-    """The whole numbers from 1 to `largest`."""
-    return checks.Domain(
-        f"a whole number from 1 to {largest:,}", lambda x: (x >= 1) & (x <= largest) & (x == x.round())
-    )
 
 
 @partial(jax.tree_util.register_dataclass, data_fields=[], meta_fields=["shape", "size_axes"])
@@ -62,10 +55,12 @@ def checked_pairs(n: Numbers, d: Numbers, max_size: int | None, **shapes: Shape)
     traced = checks.is_traced(n, d)
     if max_size is not None:
         max_size = checks.checked_count("max_size", max_size)
-        checks.require("max_size", max_size, size_domain(MAX_SMALLER_SIZE if traced else MAX_SIZE))
+        checks.require(
+            "max_size", max_size, whole_numbers(MAX_SMALLER_SIZE if traced else MAX_SIZE)
+        )
     elif traced:
         raise ValueError("n or d is traced: give max_size, a static bound on both")
-    domain = size_domain(max_size or MAX_SIZE)
+    domain = whole_numbers(max_size or MAX_SIZE)
     for name, size in (("n", n), ("d", d)):
         if not checks.is_traced(size):
             checks.require(name, size, domain)
@@ -80,7 +75,7 @@ def checked_pairs(n: Numbers, d: Numbers, max_size: int | None, **shapes: Shape)
     if traced:
         sizes = jnp.where(domain.contains(sizes).all(axis=0, keepdims=True), sizes, 0)
     else:
-        checks.require("min(n, d)", sizes.min(axis=0).max(), size_domain(MAX_SMALLER_SIZE))
+        checks.require("min(n, d)", sizes.min(axis=0).max(), whole_numbers(MAX_SMALLER_SIZE))
         # Undo a meshgrid, so that each pair is still worked out once.
         for axis in range(1, sizes.ndim):
             first = sizes.take([0], axis)

@@ -76,7 +76,9 @@ def main() -> None:
         runs.append(measure(partial(sample, "float32", trials), 3).run)
         program = jax.jit(partial(sample, "float32", trials)).lower(RIDGES).compile()
         memory: Any = program.memory_analysis()
-        sizes = f"{memory.output_size_in_bytes / 1e6:.0f} MB + {memory.temp_size_in_bytes / 1e6:.0f} MB"
+        sizes = (
+            f"{memory.output_size_in_bytes / 1e6:.0f} MB + {memory.temp_size_in_bytes / 1e6:.0f} MB"
+        )
         print(f"{trials:>6} trials: {runs[-1]:.2f} s, {sizes}")
     growth = runs[1] / runs[0]
     print(f"ten times the trials: {growth:.1f} times as long (at most 12)  {verdict(growth <= 12)}")

@@ -1,0 +1,31 @@
+"""The `reliability-jax` command."""
+
+from typing import Annotated
+
+import typer
+
+from reliability_jax import __version__
+from reliability_jax.cli._sweep import sweep
+
+app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
+app.command()(sweep)
+
+
+def _print_version(asked: bool) -> None:
+    if asked:
+        typer.echo(__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _commands(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """How far a model's predictions can be trusted, on familiar data and under shift."""
+
+
+def main() -> None:
+    """The console entry point."""
+    app(prog_name="reliability-jax")

@@ -1,0 +1,133 @@
+"""Decide which columns are numbers, and convert them."""
+
+from collections.abc import Collection
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+from numpy.typing import NDArray
+
+from reliability_jax.io._cells import Cells
+from reliability_jax.io._numbers import MISSING_MARKS, Readings, matching, to_floats, units_in
+
+
+def typed_columns(
+    cells: Cells,
+    *,
+    numeric: Collection[str],
+    categorical: Collection[str],
+    missing: Collection[str],
+    decimal: str | None,
+) -> dict[str, Any]:
+    """Each column as float64 with NaN, or as text with None. Notes are added to `cells.notes`."""
+    typed: dict[str, Any] = {}
+    pending: dict[str, tuple[Any, Readings]] = {}
+    for name, column in zip(cells.names, cells.columns, strict=True):
+        if column.type not in (pa.string(), pa.float64()):
+            raise ValueError(
+                f"column {name!r} holds {column.type} values: leave it out with --drop"
+            )
+        if name in categorical:
+            typed[name] = _text(pc.cast(column, pa.string()), missing)
+            continue
+        if column.type == pa.float64():
+            typed[name] = np.asarray(column.fill_null(np.nan))
+            continue
+        present = _without(column, [*MISSING_MARKS, *missing])
+        readings = Readings.of(present)
+        numbers, count = (readings.point | readings.comma).sum(), len(present) - present.null_count
+        if count and matching(present, "(?i)^(true|false)$").sum() == count:
+            is_true = pc.equal(pc.utf8_lower(present), "true")
+            typed[name] = np.asarray(pc.cast(is_true, pa.float64()).fill_null(np.nan))
+        elif 2 * numbers >= count or name in numeric:
+            typed[name], pending[name] = None, (present, readings)
+        else:
+            typed[name] = _text(column, missing)
+            if numbers:
+                cells.notes.append(
+                    f"Column {name!r} is text: only {numbers:,} of its {count:,} values are numbers."
+                )
+
+    shown = {readings.decimal for _, readings in pending.values()} - {None}
+    for name, (column, readings) in pending.items():
+        mark = decimal or readings.decimal or _unshown_decimal(cells, name, column, readings, shown)
+        typed[name] = _numbers(cells, name, column, readings, mark, forced=name in numeric)
+    if "," in shown and decimal is None:
+        cells.notes.append("Read decimal commas.")
+
+    # A code such as -999 also matches -999.0, and the numbers of a Parquet file.
+    marks = pa.array(list(missing), pa.string())
+    codes = to_floats(marks.filter(Readings.of(marks).point), ".")
+    return {k: _finite(cells, k, v, codes) if v.dtype == float else v for k, v in typed.items()}
+
+
+def _without(column: Any, marks: Collection[str]) -> Any:
+    is_mark = pc.is_in(pc.utf8_lower(column), pa.array([mark.strip().lower() for mark in marks]))
+    return pc.if_else(is_mark, None, column)
+
+
+def _text(column: Any, missing: Collection[str]) -> NDArray[Any]:
+    """In text, "NA" may be Namibia and "none" an answer, so only the user's marks are missing."""
+    return np.asarray(_without(column, ["", *missing]), dtype=object)
+
+
+def _unshown_decimal(
+    cells: Cells, name: str, column: Any, readings: Readings, shown: set[Any]
+) -> str:
+    """The mark for a column whose cells fit both: whole numbers, or the likes of 1.234."""
+    unclear = matching(column, "[.,]") & readings.point
+    if not unclear.any():
+        return "."
+    if len(shown) == 1:
+        return next(iter(shown))
+    row = int(unclear.argmax())
+    # Programs that write commas between cells write points within them.
+    if cells.delimiter in (",", None) and not shown and not matching(column, ",").any():
+        return "."
+    raise ValueError(
+        f"{cells.place(row, name)}: {column[row].as_py()!r} could have a decimal mark or a mark for "
+        "thousands. Give --decimal . or --decimal ,"
+    )
+
+
+def _numbers(
+    cells: Cells, name: str, column: Any, readings: Readings, decimal: str, *, forced: bool
+) -> NDArray[np.float64]:
+    bad = np.asarray(column.is_valid()) & ~(readings.point if decimal == "." else readings.comma)
+    if bad.any():
+        row = int(bad.argmax())
+        value = column[row].as_py()[:60]
+        other_mark = readings.point[row] or readings.comma[row]
+        kind = f"a number with the decimal mark {decimal!r}" if other_mark else "a number"
+        others = f" (nor are {bad.sum() - 1:,} more in this column)" if bad.sum() > 1 else ""
+        remedies = [f"--missing {value!r} if it marks a missing value"]
+        if row == 0 and cells.row_word == "line":
+            remedies.append(f"--data-line {cells.row_numbers[0] + 1} if this line holds units")
+        if not forced:
+            remedies.append(f"--categorical {name!r} or --drop {name!r}")
+        raise ValueError(
+            f"{cells.place(row, name)}: {value!r} is not {kind}{others}. "
+            f"Correct it, or give {', or '.join(remedies)}"
+        )
+    for unit in units_in(column):
+        bare = np.asarray(column.is_valid()) & ~matching(column, f"[{unit}]")
+        if bare.any():
+            row = int(bare.argmax())
+            raise ValueError(
+                f"{cells.place(row, name)}: {column[row].as_py()!r} lacks the {unit} of other "
+                "values in this column, so their units may differ. Write them all one way"
+            )
+        cells.notes.append(f"Read column {name!r} without its {unit} signs.")
+    return to_floats(column, decimal)
+
+
+def _finite(cells: Cells, name: str, values: NDArray[Any], codes: NDArray[Any]) -> NDArray[Any]:
+    values = np.where(np.isin(values, codes), np.nan, values)
+    if np.isinf(values).any():
+        row = int(np.isinf(values).argmax())
+        raise ValueError(
+            f"{cells.place(row, name)}: the value is infinite. Correct it, or give "
+            f"--missing={values[row]} to count it as missing"
+        )
+    return values

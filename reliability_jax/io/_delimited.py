@@ -1,0 +1,122 @@
+"""CSV, TSV and their kin."""
+
+import csv
+import re
+from array import array
+from collections.abc import Iterator
+from contextlib import closing
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+
+from reliability_jax.io._cells import Cells, check_size
+from reliability_jax.io._header import Row, find_header, usual_width
+from reliability_jax.io._numbers import looks_numeric
+
+_DELIMITERS = "\t;|,"  # the comma is last, as it also occurs in numbers and names
+_SAMPLE_ROWS = 200
+_BLOCK_CELLS = 500_000  # held as Python strings at one time
+
+
+def read_delimited(
+    path: Path, encoding: str, delimiter: str | None, header_line: int | None, data_line: int | None
+) -> Cells:
+    """Read every cell as text."""
+    first_line = header_line or 1
+    delimiter = delimiter or _find_delimiter(path, encoding, first_line)
+    sample = _sample(path, encoding, delimiter, first_line)
+    if not sample:
+        raise ValueError(
+            f"it has nothing from line {first_line} on" if header_line else "it is empty"
+        )
+    check_size(1, usual_width(sample))
+    if header_line is None:
+        header = find_header(sample, data_line)
+    elif header_line == 0:
+        header = Row(0, [f"column_{i + 1}" for i in range(usual_width(sample))])
+    elif (header := sample[0]).line != header_line:
+        raise ValueError(f"line {header_line} is empty, so it cannot hold the column names")
+    if data_line is not None and data_line <= header.line:
+        raise ValueError(f"--data-line must come after the column names on line {header.line}")
+
+    notes = []
+    if header.line > sample[0].line:
+        notes.append(f"Took the column names from line {header.line}, and skipped what is above.")
+    rows = _rows(path, encoding, delimiter, data_line or header.line + 1)
+    columns, lines = _columns(rows, header)
+    return Cells(header.cells, columns, lines, "line", delimiter, notes)
+
+
+def _rows(path: Path, encoding: str, delimiter: str, first_line: int) -> Any:
+    with path.open(encoding=encoding, newline="") as file:
+        lines = islice(file, first_line - 1, None)
+        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+        line = first_line
+        try:
+            for cells in reader:
+                cells = list(map(str.strip, cells))
+                # The second is Excel's hint for the delimiter.
+                if any(cells) and not (line == 1 and re.fullmatch("sep=.?", "".join(cells))):
+                    yield Row(line, cells)
+                line = first_line + reader.line_num
+        except csv.Error as error:
+            raise ValueError(f"line {line}: {error}. Is a quotation mark left open?") from None
+
+
+def _sample(path: Path, encoding: str, delimiter: str, first_line: int) -> list[Row]:
+    with closing(_rows(path, encoding, delimiter, first_line)) as rows:
+        return list(islice(rows, _SAMPLE_ROWS))
+
+
+def _find_delimiter(path: Path, encoding: str, first_line: int) -> str:
+    """The one that gives the most even rows and the most numbers."""
+    scores, failure = {}, None
+    for delimiter in _DELIMITERS:
+        try:
+            rows = _sample(path, encoding, delimiter, first_line)
+        except ValueError as error:  # a wide row is one overlong cell under the wrong delimiter
+            failure = error
+            continue
+        if rows and (width := usual_width(rows)) > 1:
+            cells = [cell for row in rows for cell in row.cells[:100]]
+            even = sum(len(row.cells) == width for row in rows) / len(rows)
+            scores[delimiter] = even + sum(map(looks_numeric, cells)) / len(cells)
+    if failure and not scores:
+        raise failure
+    return max(scores, key=scores.__getitem__, default="\t")
+
+
+def _columns(rows: Iterator[Row], header: Row) -> tuple[list[Any], "array[int]"]:
+    width = len(header.cells)
+    named = max(i + 1 for i, name in enumerate(header.cells) if name)
+    blocks: list[list[Any]] = [[] for _ in range(width)]
+    lines = array("q")
+    while block := list(islice(rows, max(_BLOCK_CELLS // width, 1))):
+        for row in block:
+            if len(row.cells) != width:
+                _fit(row, header, named)
+        lines.extend(row.line for row in block)
+        check_size(len(lines), width)
+        for parts, cells in zip(
+            blocks, zip(*(row.cells for row in block), strict=True), strict=True
+        ):
+            parts.append(pa.array(cells, pa.string()))
+    return [pa.chunked_array(parts, pa.string()) for parts in blocks], lines
+
+
+def _fit(row: Row, header: Row, named: int) -> None:
+    """Trailing delimiters may come and go; any other change of width would shift values."""
+    width = len(header.cells)
+    if len(row.cells) < named or any(row.cells[width:]):
+        cause = (
+            "Is the file cut short, a quotation mark left open, or this a note below the table?"
+            if len(row.cells) < named
+            else "A value that holds the delimiter, such as a decimal comma, needs quotation marks."
+        )
+        raise ValueError(
+            f"line {row.line} has {len(row.cells)} cells, but there are {named} column names. "
+            f"{cause} If the layout was misread, give --delimiter or --header-line"
+        )
+    row.cells[:] = (row.cells + [""] * width)[:width]

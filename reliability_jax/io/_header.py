@@ -1,0 +1,70 @@
+"""Where the column names and the data of a delimited file begin."""
+
+from collections import Counter
+from typing import NamedTuple
+
+from reliability_jax.io._numbers import MISSING_MARKS, looks_numeric
+
+
+class Row(NamedTuple):
+    """The stripped cells of a row that is not empty, and the line that it starts on."""
+
+    line: int
+    cells: list[str]
+
+
+def usual_width(rows: list[Row]) -> int:
+    """The commonest number of cells; the larger wins a tie."""
+    counts = Counter(len(row.cells) for row in rows)
+    return max(counts, key=lambda width: (counts[width], width))
+
+
+def find_header(rows: list[Row], data_line: int | None) -> Row:
+    """The row of names among the first rows of a file, which may start with a title."""
+    body = rows[len(rows) // 2 :]
+    width = usual_width(body)
+    columns = list(zip(*(row.cells for row in body if len(row.cells) == width), strict=True))
+    used = sum(any(column) for column in columns)
+    numeric = [i for i, column in enumerate(columns) if _mostly_numbers(column)]
+
+    def is_wide(row: Row) -> bool:
+        return 2 * sum(map(bool, row.cells)) > used or (len(row.cells) == 2 and not row.cells[0])
+
+    def is_data(row: Row) -> bool:
+        cells = [row.cells[i] for i in numeric if i < len(row.cells)]
+        return len(row.cells) >= width and is_wide(row) and _mostly_numbers(cells)
+
+    if data_line is None:
+        if not numeric:
+            return next(filter(is_wide, rows), rows[0])
+        data_line = next(filter(is_data, rows), rows[-1]).line
+    candidates = [row for row in rows if row.line < data_line and is_wide(row) and _has_words(row)]
+    if not candidates:
+        raise ValueError(
+            f"line {data_line} holds numbers, and no column names stand above it. Give "
+            f"--header-line {data_line} if it does hold the names, or --header-line 0 if there are "
+            "none (the columns are then column_1, column_2, ...)"
+        )
+    # A title or a note is set off by an empty line, or has fewer cells than the names below it.
+    last = candidates[-1]
+    rivals = [row for row in candidates[-2:-1] if _may_be_names_above(row, last)]
+    if rivals:
+        raise ValueError(
+            f"the column names could be on line {rivals[0].line} or on line {last.line}. Give "
+            f"--header-line {last.line}, or, if that line holds units or notes, "
+            f"--header-line {rivals[0].line} --data-line {last.line + 1}"
+        )
+    return last
+
+
+def _may_be_names_above(row: Row, below: Row) -> bool:
+    return row.line == below.line - 1 and sum(map(bool, row.cells)) >= sum(map(bool, below.cells))
+
+
+def _has_words(row: Row) -> bool:
+    return any(cell.lower() not in MISSING_MARKS for cell in row.cells)
+
+
+def _mostly_numbers(cells: list[str] | tuple[str, ...]) -> bool:
+    present = [cell for cell in cells if cell.lower() not in MISSING_MARKS]
+    return 2 * sum(map(looks_numeric, present)) > len(present)

@@ -1,0 +1,40 @@
+"""Column names as people type them."""
+
+import difflib
+import re
+import unicodedata
+from collections.abc import Iterable
+
+_NAMES_SHOWN = 20
+
+
+def plain_name(name: str) -> str:
+    """The name without its letter case, or the difference between spaces, `_` and `-`."""
+    return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name).casefold()).strip()
+
+
+def find_column(columns: Iterable[str], name: str) -> str:
+    """The column that `name` means: itself, or the only one that differs just in case or spacing.
+
+    Example:
+        >>> rj.io.find_column(["Age", "Blood Pressure"], "blood_pressure")
+        'Blood Pressure'
+    """
+    columns = list(columns)
+    if name in columns:
+        return name
+    matches = [column for column in columns if plain_name(str(column)) == plain_name(name)]
+    if len(matches) == 1:
+        return matches[0]
+    if matches:
+        raise ValueError(f"{name!r} could mean any of the columns {matches}: spell it exactly")
+    near = difflib.get_close_matches(name, map(str, columns), n=1)
+    advice = f" Did you mean {near[0]!r}?" if near else ""
+    raise ValueError(f"there is no column {name!r}.{advice} The columns are {listed(columns)}")
+
+
+def listed(names: Iterable[str]) -> str:
+    """Quoted names for a message, cut short if there are many."""
+    names = list(names)
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more

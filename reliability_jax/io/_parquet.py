@@ -1,0 +1,38 @@
+"""Parquet files."""
+
+from pathlib import Path
+from typing import Any
+
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+
+from reliability_jax.io._cells import Cells, check_size
+
+
+def read_parquet(path: Path) -> Cells:
+    """Read numbers as float64 and all else as text."""
+    try:
+        with pq.ParquetFile(path) as file:
+            check_size(file.metadata.num_rows, file.metadata.num_columns)
+            table = file.read()
+    except (pa.ArrowException, OSError) as error:
+        raise ValueError(f"it is not a whole Parquet file ({error})") from None
+    # This is what pandas calls an index without a name.
+    index = [name for name in table.column_names if name.startswith("__index_level_")]
+    table = table.drop_columns(index)
+    names = [name.strip() for name in table.column_names]
+    notes = ["Left out the saved pandas index."] if index else []
+    rows = range(1, table.num_rows + 1)
+    return Cells(names, [_plain(column) for column in table.columns], rows, "row", None, notes)
+
+
+def _plain(column: Any) -> Any:
+    kind = column.type
+    numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
+    if any(is_kind(kind) for is_kind in numeric):
+        return pc.cast(column, pa.float64(), safe=False)
+    try:
+        return pc.utf8_trim_whitespace(pc.cast(column, pa.string())).fill_null("")
+    except pa.ArrowException:
+        return column  # lists and bytes: refused later, unless the column is dropped

@@ -1,0 +1,154 @@
+"""The one reader for tables."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from reliability_jax.io._cells import MAX_BYTES, Cells
+from reliability_jax.io._columns import typed_columns
+from reliability_jax.io._delimited import read_delimited
+from reliability_jax.io._names import find_column, listed
+from reliability_jax.io._parquet import read_parquet
+
+
+@dataclass(frozen=True, eq=False)
+class Table:
+    """A table that was read.
+
+    Attributes:
+        frame: Columns of float64 or of text. Missing values are NaN; none is filled in or dropped.
+        notes: Sentences that say what the reader decided, to be shown to the user.
+    """
+
+    frame: pd.DataFrame
+    notes: tuple[str, ...]
+
+
+def read_table(
+    path: str | os.PathLike[str],
+    *,
+    numeric: str | Iterable[str] = (),
+    categorical: str | Iterable[str] = (),
+    drop: str | Iterable[str] = (),
+    missing: str | Iterable[str] = (),
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+    header_line: int | None = None,
+    data_line: int | None = None,
+) -> Table:
+    """Read a CSV, TSV or Parquet file of up to 256 MiB, 10,000 columns and 50 million cells.
+
+    A column is numeric if at least half of its values are numbers; any other value in it is then
+    an error. Each ValueError names the place, and the argument (as a flag) that settles it.
+
+    Args:
+        path: The file. A name that ends in `.parquet` or `.pq` means Parquet.
+        numeric: Columns that must be numbers. Names match as in `find_column`.
+        categorical: Columns to keep as text, whatever they hold.
+        drop: Columns to leave out unread.
+        missing: Marks of a missing value, beside an empty cell, NA, N/A, NaN, null, none, ? and `.`
+        delimiter: One character, or "tab". By default a comma, semicolon, tab or bar is detected.
+        decimal: "." or ",". By default the numbers show which.
+        encoding: The text encoding. The default is UTF-8 with or without a byte-order mark.
+        header_line: The line of the column names, from 1, or 0 if there are none.
+        data_line: The first line of data, if lines of units or notes follow the names.
+
+    Example:
+        >>> _ = (scratch / "t.csv").write_text("Trial 3\\n\\ndose;site\\n0,5;A\\n1,25;B\\n")
+        >>> rj.io.read_table(scratch / "t.csv").frame["dose"].tolist()
+        [0.5, 1.25]
+    """
+    path = Path(path)
+    delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
+    _check_options(delimiter, decimal, header_line, data_line)
+    if not path.exists():
+        raise FileNotFoundError(f"there is no file {str(path)!r}")
+    try:
+        cells = _name_columns(_read_cells(path, encoding, delimiter, header_line, data_line))
+        numeric, categorical, drop = (
+            {find_column(cells.names, name) for name in _several(names)}
+            for names in (numeric, categorical, drop)
+        )
+        if clash := numeric & (categorical | drop):
+            raise ValueError(
+                f"{listed(clash)} is needed as numbers, so it cannot be text or dropped"
+            )
+        kept = [i for i, name in enumerate(cells.names) if name not in drop]
+        cells = cells._replace(
+            names=[cells.names[i] for i in kept], columns=[cells.columns[i] for i in kept]
+        )
+        columns = typed_columns(
+            cells,
+            numeric=numeric,
+            categorical=categorical,
+            missing=_several(missing),
+            decimal=decimal,
+        )
+    except UnicodeError:
+        raise ValueError(
+            f"{path.name} is not {encoding.removesuffix('-sig')} text. Give its encoding, such as "
+            "--encoding cp1252 or --encoding utf-16. Save a workbook as CSV, and unpack an archive"
+        ) from None
+    except ValueError as error:
+        raise ValueError(f"{path.name}: {error}") from None
+    return Table(pd.DataFrame(columns), tuple(cells.notes))
+
+
+def _several(values: str | Iterable[str]) -> list[str]:
+    return [values] if isinstance(values, str) else list(values)
+
+
+def _check_options(
+    delimiter: str | None, decimal: str | None, header_line: int | None, data_line: int | None
+) -> None:
+    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
+        raise ValueError(f"--delimiter must be one character or 'tab', but is {delimiter!r}")
+    if decimal not in (None, ".", ","):
+        raise ValueError(f"--decimal must be '.' or ',', but is {decimal!r}")
+    if (header_line or 0) < 0 or (data_line is not None and data_line < 1):
+        raise ValueError("--header-line must be at least 0, and --data-line at least 1")
+
+
+def _read_cells(
+    path: Path, encoding: str, delimiter: str | None, header_line: int | None, data_line: int | None
+) -> Cells:
+    if not path.is_file():
+        raise ValueError("it is a folder or a stream, not a file")
+    if (size := path.stat().st_size) > MAX_BYTES:
+        raise ValueError(f"it has {size / 2**20:,.0f} MiB; the limit is {MAX_BYTES // 2**20} MiB")
+    if path.suffix.lower() in (".parquet", ".pq"):
+        cells = read_parquet(path)
+    else:
+        try:
+            cells = read_delimited(path, encoding, delimiter, header_line, data_line)
+        except LookupError as error:
+            raise ValueError(f"--encoding: {error}") from None
+    if not cells.row_numbers:
+        raise ValueError("it has no rows of data")
+    return cells
+
+
+def _name_columns(cells: Cells) -> Cells:
+    """Settle the columns without a name: padding, a saved row index, or data."""
+    names, columns = [], []
+    for position, (name, column) in enumerate(zip(cells.names, cells.columns, strict=True), 1):
+        if not name and column.type == pa.string() and pc.all(pc.equal(column, "")).as_py():
+            continue
+        if not name and position == 1:
+            cells.notes.append("Left out the first column: it has no name, as a row index does.")
+            continue
+        names.append(name or f"column_{position}")
+        columns.append(column)
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise ValueError(
+            f"more than one column is named {listed(twice)}. Rename them, or give --header-line if "
+            "the names are on another line"
+        )
+    return cells._replace(names=names, columns=columns)

@@ -1,0 +1,140 @@
+"""The frame that both risk figures share: one curve for each penalty, along the swept axis."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import Any
+
+import matplotlib as mpl
+import numpy as np
+import xarray as xr
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+
+from reliability_jax.report import _slices
+from reliability_jax.report._slices import AXIS_LABELS, MAX_BLOCKS, settings, swept_axis
+
+_MAX_CURVES = 8
+_STYLE: Any = {
+    "font.size": 9,
+    "axes.titlesize": 10,
+    "axes.titlelocation": "left",
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.grid": True,
+    "grid.color": "0.92",
+    "lines.linewidth": 1.4,
+    "legend.frameon": False,
+}
+
+
+@dataclass
+class Curves:
+    """One block of panels, in which only `along` and the penalty vary."""
+
+    data: xr.Dataset
+    along: str
+    panels: list[Axes]
+
+    @property
+    def x(self) -> Any:
+        """The values along the horizontal axis."""
+        return self.data[self.along].values
+
+    def penalties(self) -> list[tuple[xr.Dataset, Any, str]]:
+        """The data, colour and label of each curve."""
+        if self.along == "ridge":
+            return [(self.data, "tab:blue", "")]
+        shown = _slices.spread(self.data["ridge"].values, _MAX_CURVES)
+        shades = iter(mpl.colormaps["viridis"](np.linspace(0.0, 0.85, (shown > 0).sum())))
+        return [
+            (self.data.sel(ridge=ridge), next(shades), rf"$\lambda$ = {ridge:.3g}")
+            if ridge > 0
+            else (self.data.sel(ridge=ridge), "#d62728", r"minimum norm ($\lambda$ = 0)")
+            for ridge in shown
+        ]
+
+    def line(self, panel: Axes, values: Any, **style: Any) -> None:
+        """Draw a curve, with a gap where it is infinite and a dot where a point stands alone."""
+        y = np.broadcast_to(values, self.x.shape)
+        finite = np.pad(np.isfinite(y), 1)
+        alone = finite[1:-1] & ~finite[:-2] & ~finite[2:]
+        panel.plot(self.x, y, marker="o", markersize=3, markevery=list(alone), **style)
+
+    def band(self, panel: Axes, low: Any, high: Any, colour: Any) -> None:
+        """Shade between two quantiles."""
+        if len(self.x) == 1:
+            panel.vlines(
+                self.x, float(low[0]), float(high[0]), color=colour, alpha=0.3, linewidth=4
+            )
+        else:
+            panel.fill_between(self.x, low, high, color=colour, alpha=0.17, linewidth=0)
+
+
+def log_scale(panel: Axes, *, decades: float) -> None:
+    """A logarithmic vertical axis that spans the curves, but at most this many decades."""
+    values = np.concatenate([np.asarray(line.get_ydata(), float) for line in panel.lines] or [[]])
+    values = values[np.isfinite(values) & (values > 0)]
+    if not values.size:
+        return
+    # Cut the far tails, which belong to the peak and to vanishing terms.
+    middle = np.median(values)
+    low = max(values.min(), middle / 10 ** (decades / 2))
+    high = min(values.max(), low * 10**decades)
+    panel.set(yscale="log", ylim=(low / 1.3, high * 1.3))
+    if high < 30 * low:
+        panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 3 * low else "all"))
+    panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
+    panel.yaxis.set_minor_formatter(NullFormatter())
+
+
+def draw_blocks(
+    dataset: xr.Dataset,
+    draw: Callable[[Curves], Iterable[Any]],
+    *,
+    columns: int,
+    heading: str,
+    caption: str,
+) -> Figure:
+    """Stack a block of two rows of panels for each of the first settings.
+
+    `draw` fills the panels and returns further handles for the legend.
+    """
+    shown, along = settings(dataset)[:MAX_BLOCKS], swept_axis(dataset)
+    with mpl.rc_context(_STYLE):
+        figure = Figure(figsize=(3.3 * columns, 6.6 * len(shown)), dpi=150, layout="constrained")
+        blocks = figure.subfigures(len(shown), squeeze=False)[:, 0]
+        for block, setting in zip(blocks, shown, strict=True):
+            panels = list(block.subplots(2, columns, sharex=True).flat)
+            curves = Curves(dataset.sel(setting), along, panels)
+            extra = list(draw(curves))
+            _mark_horizontal_axes(curves, setting)
+            fixed = _slices.describe(setting)
+            block.suptitle(f"{heading}: {fixed}\n{caption}", parse_math=False, fontsize=10)
+            lines = [
+                Line2D([], [], color=c, label=text) for _, c, text in curves.penalties() if text
+            ]
+            if handles := lines + extra:
+                block.legend(
+                    handles=handles, loc="outside lower center", ncols=min(len(handles), 9)
+                )
+    return figure
+
+
+def _mark_horizontal_axes(curves: Curves, setting: dict[str, Any]) -> None:
+    x, first = curves.x, curves.panels[0]
+    positive = x[x > 0]
+    if len(positive) > 2 and np.diff(positive).max() > 30 * np.diff(positive).min():
+        if len(positive) == len(x):
+            first.set_xscale("log")
+        else:
+            first.set_xscale("symlog", linthresh=positive[0])
+    peak = _slices.peak(curves.along, setting)
+    for letter, panel in zip("abcdefgh", curves.panels, strict=False):
+        panel.set_title(f"({letter}) {panel.get_title('left')}")
+        panel.margins(x=0.02)
+        if x.min() < peak < x.max():
+            panel.axvline(peak, color="0.6", linewidth=0.7, linestyle=":", zorder=1)
+    for panel in curves.panels[len(curves.panels) // 2 :]:
+        panel.set_xlabel(AXIS_LABELS[curves.along])

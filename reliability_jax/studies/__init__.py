@@ -1,0 +1,6 @@
+"""Whole experiments that return labelled results."""
+
+from reliability_jax.studies._gaussian import gaussian_risk
+from reliability_jax.studies._table import table_risk
+
+__all__ = ["gaussian_risk", "table_risk"]

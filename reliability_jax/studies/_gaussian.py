@@ -1,0 +1,141 @@
+"""Risk over a grid of sizes and penalties, for Gaussian designs."""
+
+import dataclasses
+import math
+from typing import Any
+
+import jax
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from reliability_jax import risk
+from reliability_jax._numerics.checks import Numbers, checked_count
+from reliability_jax._numerics.maps import even_chunk
+from reliability_jax.studies import _axes
+from reliability_jax.studies._axes import axis, check_limit, size_axis
+
+_MAX_SIZE = 1_000_000
+_MAX_DRAWS_FOR_A_PAIR = 4_000_000
+_MAX_DRAWS = 200_000_000
+_MAX_STEPS = 20_000_000_000
+_MAX_QUADRATURE = 2_000_000_000
+_BLOCK_DRAWS = 1_500_000
+_SAMPLED = (
+    "id_risk",
+    "ood_risk",
+    "gap_signal",
+    "gap_variance",
+    "id_predictive_variance",
+    "ood_predictive_variance",
+)
+
+
+def gaussian_risk(
+    key: jax.Array,
+    *,
+    n: Numbers = 100,
+    d: Numbers | None = None,
+    ridge: Numbers = _axes.DEFAULT_RIDGES,
+    noise_std: Numbers = 0.5,
+    input_noise_std: Numbers = 0.5,
+    covariate_shift_std: Numbers = 0.0,
+    signal_norm: Numbers = 1.0,
+    trials: int = 1000,
+) -> xr.Dataset:
+    """Exact mean risks, and their quantiles over sampled designs, for every combination.
+
+    Each argument of `rj.risk.expected` takes a number or a list, and becomes a dimension. `d`
+    defaults to 400 values from 1 to four times the largest n.
+
+    Returns:
+        The fields of `Risk` and both honesty ratios; `*_q05`, `*_q50` and `*_q95` over `trials`
+        designs; and `best_id_ridge` and `best_ood_ridge` with the risks that they reach.
+
+    Example:
+        >>> result = rj.studies.gaussian_risk(jax.random.key(0), d=200, ridge=50, trials=10)
+        >>> print(f"{result['id_risk'].item():.4f}")
+        0.6408
+    """
+    rows = size_axis("n", n, _MAX_SIZE)
+    if d is None:
+        d = np.r_[np.linspace(1, min(4 * rows.max(), _MAX_SIZE), 400).round(), rows]
+    scales = {
+        "noise_std": axis("noise_std", noise_std, _axes.SCALE),
+        "input_noise_std": axis("input_noise_std", input_noise_std, _axes.SCALE),
+        "covariate_shift_std": axis("covariate_shift_std", covariate_shift_std, _axes.SCALE),
+        "signal_norm": axis("signal_norm", signal_norm, _axes.POSITIVE_SCALE),
+    }
+    ridges = axis("ridge", ridge, _axes.PENALTY)
+    coords = {"n": rows, "d": size_axis("d", d, _MAX_SIZE), "ridge": ridges, **scales}
+    _check_limits(coords, checked_count("trials", trials))
+
+    # One axis holds all pairs of sizes, so that they can be sampled a block at a time.
+    sizes = np.meshgrid(coords["n"], coords["d"], indexing="ij")
+    pairs = np.reshape(sizes, (2, -1, *(1,) * (1 + len(scales))))
+    ridges, *spread = (values[None] for values in np.ix_(ridges, *scales.values()))
+    settings = dict(zip(scales, spread, strict=True))
+    fields = _exact(pairs, ridges, settings) | _quantiles(key, pairs, ridges, settings, trials)
+
+    variables = {}
+    for name, values in fields.items():
+        values = np.reshape(values, (*sizes[0].shape, *values.shape[1:]))
+        variable = xr.DataArray(values, dims=list(coords))
+        variables[name] = variable.squeeze("ridge") if name.startswith("best_") else variable
+    return xr.Dataset(variables, coords, {"trials": trials})
+
+
+def _check_limits(coords: dict[str, NDArray[Any]], trials: int) -> None:
+    cells = math.prod(map(len, coords.values()))
+    check_limit("the number of cells", cells, _axes.MAX_CELLS, "use fewer values")
+    smaller = np.minimum.outer(coords["n"], coords["d"])
+    fewer = "use fewer trials or fewer values"
+    for_a_pair = trials * (cells // smaller.size)
+    check_limit("trials x cells for one n and d", for_a_pair, _MAX_DRAWS_FOR_A_PAIR, fewer)
+    check_limit("trials x cells", trials * cells, _MAX_DRAWS, fewer)
+    # Drawing the chain for a size costs about as much as running twenty penalties along it.
+    steps = trials * int(smaller.sum()) * (len(coords["ridge"]) + 20)
+    check_limit("trials x (penalties + 20) x the sum of min(n, d)", steps, _MAX_STEPS, fewer)
+    quadrature = int(smaller.max()) * int(smaller.sum())
+    what = "the largest min(n, d) x their sum"
+    check_limit(what, quadrature, _MAX_QUADRATURE, "use fewer or smaller sizes")
+
+
+def _exact(pairs: NDArray[Any], ridges: NDArray[Any], settings: dict[str, Any]) -> dict[str, Any]:
+    n, d = pairs
+    best = jax.device_get(risk.optimal_ridge(n, d, **settings))
+    # The two optima ride along as further penalties, which saves a compilation.
+    chosen = np.broadcast_to(ridges, np.broadcast_shapes(ridges.shape, best.id_ridge.shape))
+    penalties = np.concatenate([chosen, best.id_ridge, best.ood_ridge], axis=1)
+    means = jax.device_get(risk.expected(n, d, penalties, **settings))
+    names = [field.name for field in dataclasses.fields(means) if field.name != "noise_variance"]
+    with np.errstate(invalid="ignore", divide="ignore"):
+        fields = {k: getattr(means, k)[:, :-2] for k in [*names, "id_honesty", "ood_honesty"]}
+    return fields | {
+        "best_id_ridge": best.id_ridge,
+        "best_id_risk": means.id_risk[:, -2:-1],
+        "best_ood_ridge": best.ood_ridge,
+        "best_ood_risk": means.ood_risk[:, -1:],
+    }
+
+
+def _quantiles(
+    key: jax.Array, pairs: NDArray[Any], ridges: NDArray[Any], settings: dict[str, Any], trials: int
+) -> dict[str, Any]:
+    total = pairs.shape[1]
+    for_a_pair = trials * ridges.size * math.prod(values.size for values in settings.values())
+    size = even_chunk(total, _BLOCK_DRAWS // for_a_pair)
+    # Order statistics need no arithmetic, so infinite draws stay infinite.
+    ranks = np.ceil(np.array(_axes.QUANTILES) * trials).astype(int) - 1
+    blocks: dict[str, list[Any]] = {name: [] for name in _SAMPLED}
+    for start in range(0, total, size):
+        n, d = pairs.take(range(start, start + size), axis=1, mode="clip")
+        draws = risk.sample(key, n, d, ridges, trials=trials, **settings)
+        for name, parts in blocks.items():
+            parts.append(np.sort(getattr(draws, name), axis=0)[ranks])
+        del draws
+    return {
+        f"{name}_q{100 * level:02g}": values[:total]
+        for name, parts in blocks.items()
+        for level, values in zip(_axes.QUANTILES, np.concatenate(parts, axis=1), strict=True)
+    }

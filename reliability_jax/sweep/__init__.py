@@ -1,0 +1,6 @@
+"""Run a pure function over a grid, and get a labelled result."""
+
+from reliability_jax.sweep._grid import grid
+from reliability_jax.sweep._summary import summary
+
+__all__ = ["grid", "summary"]

@@ -1,0 +1,85 @@
+"""Statistics over the repeats of a sweep."""
+
+import warnings
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from reliability_jax._numerics import checks
+from reliability_jax.sweep._plan import REPEAT
+
+
+def summary(dataset: xr.Dataset, *, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> xr.Dataset:
+    """Replace the dimension `repeat` by `statistic`, and count what failed.
+
+    The statistics are `mean`, `standard_error` (sample standard deviation / sqrt(count)), the
+    quantiles (`q05`, `q50`, ...; linear interpolation), and three counts:
+
+    - `failed`: repeats that are NaN, or in which a result named `ok` (or `*.ok`, `*_ok`) is false.
+      They are left out of the statistics, and a warning says so.
+    - `count`: the other repeats.
+    - `infinite`: those of them that are infinite. They stay in, as an infinite risk is a result.
+
+    Args:
+        dataset: What `grid` returned. Without repeats, each cell counts as one.
+        quantiles: Levels between 0 and 1.
+
+    Example:
+        >>> draw = lambda key: {"u": jax.random.uniform(key)}
+        >>> result = rj.sweep.grid(draw, {}, key=jax.random.key(0), repeats=100)
+        >>> int(rj.sweep.summary(result)["u"].sel(statistic="failed"))
+        0
+    """
+    checks.require("quantiles", quantiles, checks.PROBABILITY)
+    if REPEAT not in dataset.dims:
+        dataset = dataset.expand_dims(REPEAT)
+    flags = [v.astype(bool) & v.notnull() for k, v in dataset.items() if _is_flag(str(k))]
+    labels = ["mean", "standard_error", *(f"q{100 * q:02g}" for q in quantiles)]
+
+    def summarise(variable: xr.DataArray) -> xr.DataArray:
+        variable = variable.astype(float)
+        for flag in flags:
+            # A flag with an axis of its own fails the results that lack that axis as a whole.
+            variable = variable.where(flag.all(set(flag.dims) - {REPEAT, *variable.dims}))
+        return xr.apply_ufunc(
+            _statistics,
+            variable if REPEAT in variable.dims else variable.expand_dims(REPEAT),
+            kwargs={"quantiles": quantiles},
+            input_core_dims=[[REPEAT]],
+            output_core_dims=[["statistic"]],
+        )
+
+    result = dataset.map(summarise).assign_coords(
+        statistic=[*labels, "count", "failed", "infinite"]
+    )
+    counts = {name: int(total) for name, total in result.sel(statistic="failed").sum().items()}
+    if failures := ", ".join(f"{count} of {name}" for name, count in counts.items() if count):
+        warnings.warn(f"failed cells were left out: {failures}", RuntimeWarning, stacklevel=2)
+    return result
+
+
+def _is_flag(name: str) -> bool:
+    return name == "ok" or name.endswith((".ok", "_ok"))
+
+
+def _statistics(values: NDArray[Any], quantiles: Sequence[float]) -> NDArray[Any]:
+    """Along the last axis. NumPy's own quantiles turn NaN beside an infinite value."""
+    failed = np.isnan(values)
+    count = (~failed).sum(axis=-1, keepdims=True)
+    ordered = np.sort(values, axis=-1)  # NaN goes last
+    position = np.maximum(count - 1, 0) * np.asarray(quantiles)
+    low, high = (
+        np.take_along_axis(ordered, f(position).astype(int), -1) for f in (np.floor, np.ceil)
+    )
+    with np.errstate(all="ignore"):
+        mean = np.where(failed, 0, values).sum(axis=-1, keepdims=True) / count
+        squares = np.where(failed, 0, (values - mean) ** 2).sum(axis=-1, keepdims=True)
+        error = np.sqrt(squares / (count * (count - 1)))
+        between = np.where(low == high, low, (1 - position % 1) * low + position % 1 * high)
+    infinite = np.isinf(values).sum(axis=-1, keepdims=True)
+    return np.concatenate(
+        [mean, error, between, count, values.shape[-1] - count, infinite], axis=-1
+    )
