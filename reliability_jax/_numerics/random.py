@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 _LABEL_BITS = 25
+_QUEUE = 16
 
 
 def chi_square(
@@ -15,8 +16,8 @@ def chi_square(
 ) -> jax.Array:
     """Independent chi-square draws with whole `dof >= 1`, each set by the key and its own label.
 
-    Labels are below 2^25. This is Marsaglia and Tsang's rejection sampler with the
-    first attempts vectorised; on a CPU, `jax.random.chisquare` takes the entries one at a time.
+    Labels are below 2^25. This is Marsaglia and Tsang's rejection sampler,
+    vectorised; on a CPU, `jax.random.chisquare` takes the entries one at a time.
     """
 
     def attempt(label: jax.Array, dof: jax.Array) -> jax.Array:
@@ -31,12 +32,18 @@ def chi_square(
         accept = (w > -1) & (jnp.log(uniform[1]) < log_ratio)
         return jnp.where(dof == 1, normal**2, jnp.where(accept, 2 * centre * (1 + w) ** 3, -1))
 
-    def retry(state: Any) -> Any:
-        # The rejection rate falls as 1 / dof, so there are few to retry.
-        draws, labels = state
-        index = jnp.argmin(draws)
-        label = labels[index] + 2**_LABEL_BITS
-        return draws.at[index].set(attempt(label, dof[index])), labels.at[index].set(label)
+    # Each lane works through its own queue, so one copy of the sampler (it is slow to compile)
+    # makes first attempts and retries alike, and little is wasted on lanes that are done.
+    count = len(dof)
+    lanes = -(-count // _QUEUE)
 
-    first = jax.vmap(attempt)(labels, dof)
-    return lax.while_loop(lambda state: state[0].min() < 0, retry, (first, labels))[0]
+    def advance(state: Any) -> Any:
+        draws, index, retries = state
+        label, degrees = (v.at[index].get(mode="clip") for v in (labels, dof))
+        proposals = jax.vmap(attempt)(label + (retries << _LABEL_BITS), degrees)
+        rejected = proposals < 0
+        draws = draws.at[index].set(proposals, mode="drop")
+        return draws, jnp.where(rejected, index, index + lanes), jnp.where(rejected, retries + 1, 0)
+
+    start = jnp.zeros(count, dtype), jnp.arange(lanes), jnp.zeros(lanes, labels.dtype)
+    return lax.while_loop(lambda state: state[1].min() < count, advance, start)[0]

@@ -1,5 +1,6 @@
 """The `reliability-jax` command."""
 
+import os
 from typing import Annotated
 
 import typer
@@ -28,4 +29,7 @@ def _commands(
 
 def main() -> None:
     """The console entry point."""
+    # A command runs each program once or twice, so LLVM's last passes cost more than they save.
+    # The user's own flags come later, and win.
+    os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.getenv('XLA_FLAGS', '')}"
     app(prog_name="reliability-jax")

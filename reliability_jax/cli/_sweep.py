@@ -22,7 +22,7 @@ def _table(text: str, metavar: str) -> Any:
 def sweep(
     n: Annotated[str | None, _grid("Training rows.", "100")] = None,
     d: Annotated[str | None, _grid("Features.", "1 to 4n")] = None,
-    ridge: Annotated[str | None, _grid("Penalties; 0 is minimum norm.", "0,0.01:100:log5")] = None,
+    ridge: Annotated[str | None, _grid("Penalties; 0 is minimum norm.", "0,0.1,1,10,100")] = None,
     noise_std: Annotated[str | None, _grid("Label noise; on a table, as assumed.", "0.5")] = None,
     input_noise_std: Annotated[str | None, _grid("Test inputs move; y stays.", "0.5")] = None,
     covariate_shift_std: Annotated[str | None, _grid("Test inputs move; y follows.", "0")] = None,

@@ -8,14 +8,19 @@ import matplotlib as mpl
 import numpy as np
 import xarray as xr
 from matplotlib.axes import Axes
+from matplotlib.colors import to_hex
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import FuncFormatter, LogLocator, NullFormatter
+from matplotlib.ticker import LogLocator, NullLocator
 
 from reliability_jax.report import _slices
 from reliability_jax.report._slices import AXIS_LABELS, MAX_BLOCKS, settings, swept_axis
 
 _MAX_CURVES = 8
+# Fixed, because an automatic layout draws every panel several times over.
+_MARGINS = {"left": 0.06, "right": 0.99, "top": 0.87, "bottom": 0.13, "wspace": 0.32, "hspace": 0.2}
+_MINIMUM_NORM = "#d62728"
+_PLAIN = "{x:g}"
 _STYLE: Any = {
     "font.size": 9,
     "axes.titlesize": 10,
@@ -23,6 +28,7 @@ _STYLE: Any = {
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.grid": True,
+    "axes.axisbelow": True,
     "grid.color": "0.92",
     "lines.linewidth": 1.4,
     "legend.frameon": False,
@@ -49,9 +55,9 @@ class Curves:
         shown = _slices.spread(self.data["ridge"].values, _MAX_CURVES)
         shades = iter(mpl.colormaps["viridis"](np.linspace(0.0, 0.85, (shown > 0).sum())))
         return [
-            (self.data.sel(ridge=ridge), next(shades), rf"$\lambda$ = {ridge:.3g}")
+            (self.data.sel(ridge=ridge), to_hex(next(shades)), f"λ = {ridge:.3g}")
             if ridge > 0
-            else (self.data.sel(ridge=ridge), "#d62728", r"minimum norm ($\lambda$ = 0)")
+            else (self.data.sel(ridge=ridge), _MINIMUM_NORM, "minimum norm (λ = 0)")
             for ridge in shown
         ]
 
@@ -59,8 +65,11 @@ class Curves:
         """Draw a curve, with a gap where it is infinite and a dot where a point stands alone."""
         y = np.broadcast_to(values, self.x.shape)
         finite = np.pad(np.isfinite(y), 1)
-        alone = finite[1:-1] & ~finite[:-2] & ~finite[2:]
-        panel.plot(self.x, y, marker="o", markersize=3, markevery=list(alone), **style)
+        if (alone := finite[1:-1] & ~finite[:-2] & ~finite[2:]).any():
+            style |= {"marker": "o", "markersize": 3, "markevery": list(alone)}
+        if style["color"] == _MINIMUM_NORM:
+            style["zorder"] = 2.5  # small penalties would hide it
+        panel.plot(self.x, y, **style)
 
     def band(self, panel: Axes, low: Any, high: Any, colour: Any) -> None:
         """Shade between two quantiles."""
@@ -72,41 +81,38 @@ class Curves:
             panel.fill_between(self.x, low, high, color=colour, alpha=0.17, linewidth=0)
 
 
-def log_scale(panel: Axes, *, decades: float) -> None:
-    """A logarithmic vertical axis that spans the curves, but at most this many decades."""
+def log_scale(panel: Axes, *, below: float, above: float) -> None:
+    """A logarithmic vertical axis for the curves, within so many decades of their median."""
     values = np.concatenate([np.asarray(line.get_ydata(), float) for line in panel.lines] or [[]])
     values = values[np.isfinite(values) & (values > 0)]
     if not values.size:
         return
-    # Cut the far tails, which belong to the peak and to vanishing terms.
     middle = np.median(values)
-    low = max(values.min(), middle / 10 ** (decades / 2))
-    high = min(values.max(), low * 10**decades)
+    low, high = max(values.min(), middle / 10**below), min(values.max(), middle * 10**above)
     panel.set(yscale="log", ylim=(low / 1.3, high * 1.3))
-    if high < 30 * low:
+    if high < 100 * low:
         panel.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high > 3 * low else "all"))
-    panel.yaxis.set_major_formatter(FuncFormatter(lambda value, _: f"{value:g}"))
-    panel.yaxis.set_minor_formatter(NullFormatter())
+    panel.yaxis.set_major_formatter(_PLAIN)
+    panel.yaxis.set_minor_locator(NullLocator())
 
 
 def draw_blocks(
     dataset: xr.Dataset,
     draw: Callable[[Curves], Iterable[Any]],
     *,
-    columns: int,
     heading: str,
     caption: str,
 ) -> Figure:
-    """Stack a block of two rows of panels for each of the first settings.
+    """Stack a block of two rows of four panels for each of the first settings.
 
     `draw` fills the panels and returns further handles for the legend.
     """
     shown, along = settings(dataset)[:MAX_BLOCKS], swept_axis(dataset)
     with mpl.rc_context(_STYLE):
-        figure = Figure(figsize=(3.3 * columns, 6.6 * len(shown)), dpi=150, layout="constrained")
+        figure = Figure(figsize=(13, 6.8 * len(shown)), dpi=150)
         blocks = figure.subfigures(len(shown), squeeze=False)[:, 0]
         for block, setting in zip(blocks, shown, strict=True):
-            panels = list(block.subplots(2, columns, sharex=True).flat)
+            panels = list(block.subplots(2, 4, sharex=True, gridspec_kw=_MARGINS).flat)
             curves = Curves(dataset.sel(setting), along, panels)
             extra = list(draw(curves))
             _mark_horizontal_axes(curves, setting)
@@ -117,7 +123,7 @@ def draw_blocks(
             ]
             if handles := lines + extra:
                 block.legend(
-                    handles=handles, loc="outside lower center", ncols=min(len(handles), 9)
+                    handles=handles, loc="lower center", ncols=min(len(handles), 9)
                 )
     return figure
 
@@ -130,6 +136,8 @@ def _mark_horizontal_axes(curves: Curves, setting: dict[str, Any]) -> None:
             first.set_xscale("log")
         else:
             first.set_xscale("symlog", linthresh=positive[0])
+        first.xaxis.set_major_formatter(_PLAIN)
+        first.xaxis.set_minor_locator(NullLocator())
     peak = _slices.peak(curves.along, setting)
     for letter, panel in zip("abcdefgh", curves.panels, strict=False):
         panel.set_title(f"({letter}) {panel.get_title('left')}")

@@ -24,8 +24,11 @@ def risk_figure(result: xr.Dataset) -> Figure:
         >>> result = rj.studies.gaussian_risk(jax.random.key(0), d=200, ridge=50, trials=10)
         >>> rj.report.risk_figure(result).savefig(scratch / "risk.png")
     """
-    caption = f"Lines: exact means. Bands: 5% to 95% of {result.attrs['trials']:,} sampled designs."
-    return draw_blocks(result, _draw_exact, columns=4, heading="Gaussian designs", caption=caption)
+    caption = (
+        "Lines: exact means, broken where infinite. "
+        f"Bands: 5% to 95% of {result.attrs['trials']:,} sampled designs."
+    )
+    return draw_blocks(result, _draw_exact, heading="Gaussian designs", caption=caption)
 
 
 def table_risk_figure(summary: xr.Dataset) -> Figure:
@@ -33,10 +36,11 @@ def table_risk_figure(summary: xr.Dataset) -> Figure:
 
     Lines are medians, because the mean error near d = n is ruled by its worst trial.
     """
-    caption = f"Lines: medians. Bands: 5% to 95% of {summary.attrs['trials']:,} trials."
+    trials = summary.attrs["trials"]
+    caption = f"Lines: medians, broken where infinite. Bands: 5% to 95% of {trials:,} trials."
     target = " ".join(str(summary.attrs["target"]).split())[:40]
     return draw_blocks(
-        summary, _draw_table, columns=4, heading=f"{target} from random features", caption=caption
+        summary, _draw_table, heading=f"{target} from random features", caption=caption
     )
 
 
@@ -65,11 +69,13 @@ def _draw_exact(curves: Curves) -> list[Line2D]:
         risk.set(title=f"{label} risk", ylabel="excess squared error")
         gap.set(title=title, ylabel="part of OOD risk less ID risk")
         claim.set(title=f"{label} predictive variance", ylabel="claimed variance, real error")
-        honesty.set(title=f"{label} honesty (above 1: overconfident)", ylabel="real / claimed")
-        for panel in (risk, gap, claim, honesty):
-            log_scale(panel, decades=3.5)
+        honesty.set(title=f"{label} honesty", ylabel="real error / claimed variance")
+        log_scale(risk, below=1.2, above=1.5)
+        log_scale(gap, below=1.5, above=2.5)
+        log_scale(claim, below=1.5, above=1.5)
+        log_scale(honesty, below=1.5, above=2)
         honesty.axhline(1, **_REFERENCE)
-    return [Line2D([], [], label=r"best $\lambda$", **_BEST), _real_error_handle()]
+    return [Line2D([], [], label="best λ for each risk", **_BEST), _real_error_handle()]
 
 
 def _draw_table(curves: Curves) -> list[Line2D]:
@@ -88,8 +94,8 @@ def _draw_table(curves: Curves) -> list[Line2D]:
         nll.set(title=f"{label}: NLL", ylabel="nats for each row")
         coverage.set(title=f"{label}: coverage", ylabel="share inside the 90% interval")
         claim.set(title=f"{label}: predictive variance", ylabel="claimed variance, real error")
-        log_scale(error, decades=6)
-        log_scale(claim, decades=6)
+        log_scale(error, below=2, above=5)
+        log_scale(claim, below=2, above=5)
         coverage.axhline(0.9, **_REFERENCE)
         coverage.set_ylim(top=1.01)
     return [_real_error_handle()]

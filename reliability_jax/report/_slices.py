@@ -10,12 +10,12 @@ import xarray as xr
 
 MAX_BLOCKS = 4
 AXIS_LABELS = {
-    "d": "features $d$",
-    "n": "training rows $n$",
-    "ridge": r"penalty $\lambda$",
+    "d": "features d",
+    "n": "training rows n",
+    "ridge": "penalty λ",
+    "noise_std": "label noise",
     "input_noise_std": "input noise",
     "covariate_shift_std": "covariate shift",
-    "noise_std": "label noise",
     "signal_norm": "signal norm",
 }
 
@@ -35,7 +35,8 @@ def settings(dataset: xr.Dataset) -> list[dict[str, Any]]:
 
 def describe(setting: dict[str, Any]) -> str:
     """The setting in words."""
-    return ", ".join(f"{name} = {value:g}" for name, value in setting.items())
+    words = {name: name if name in ("n", "d") else AXIS_LABELS[name] for name in setting}
+    return ", ".join(f"{words[name]} = {value:g}" for name, value in setting.items())
 
 
 def peak(along: str, setting: dict[str, Any]) -> float:

@@ -62,15 +62,15 @@ def _run(ridge: jax.Array, fixed: Any, ridge_axis: int) -> tuple[jax.Array, Term
 
     def entries(k: jax.Array, first_row: Any, before_start: float) -> jax.Array:
         rows = draws.at[first_row + k - 1].get(mode="clip")
-        return jnp.expand_dims(jnp.where(k[:, None] >= 1, rows, before_start), ridge_axis)
+        return jnp.expand_dims(jnp.where(k[..., None] >= 1, rows, before_start), ridge_axis - 3)
 
     blocks = (m.max() - 1 + _UNROLL - 1) // _UNROLL
     first = m - blocks * _UNROLL
 
     def block(index: jax.Array, state: _State) -> _State:
-        for offset in range(_UNROLL):
-            k = first + index * _UNROLL + offset
-            state = _step(state, entries(k, 0, 0), entries(k + 1, first_y_row, huge), ridge)
+        k = first[None] + index * _UNROLL + jnp.arange(_UNROLL, dtype=m.dtype)[:, None]
+        for x, y in zip(entries(k, 0, 0), entries(k + 1, first_y_row[None], huge), strict=True):
+            state = _step(state, x, y, ridge)
         return state
 
     y, _ = jnp.broadcast_arrays(entries(first, first_y_row, huge), ridge)

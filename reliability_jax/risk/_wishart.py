@@ -24,9 +24,8 @@ _LOWEST = -36.0  # the nodes reach down to a singular value of about exp(_LOWEST
 _LARGEST_STEP = 0.35
 _NODE_MULTIPLE = 64  # similar sizes then share a compilation
 _RESCALE_BITS = 32
-_HOST_BLOCK = 2**21  # nodes whose starting values are held at one time
+_BLOCK = 2**20  # nodes held at one time
 _CPU_TILE = 2**13  # nodes whose recurrence stays in cache
-_ACCELERATOR_TILE = 2**21
 
 
 class Spectrum(NamedTuple):
@@ -57,45 +56,54 @@ def map_spectra(fn: Callable[..., Any], pairs: Pairs, *cells: jax.Array) -> Any:
     `fn` must be a module-level function, so that its compilation is reused.
     """
     if pairs.max_size is not None:
-        widest = np.array([1, pairs.max_size])
-        # A pair that reaches down to 0 while its bulk is moved up by the margin needs the most.
-        nodes = _node_count(widest, (np.sqrt(widest) + _MARGIN) ** 2 - 1)
-        return _map_block(fn, nodes, pairs.n, pairs.d, None, cells)
+        return _map_traced(fn, pairs.max_size, pairs.n, pairs.d, cells)
 
     # The host works in float64, and its incomplete gamma function is far faster than XLA's.
     nodes, total = _node_count(pairs.n, pairs.d), len(pairs.n)
-    size = even_chunk(total, _HOST_BLOCK // nodes)
+    size = even_chunk(total, _BLOCK // nodes)
     blocks = []
     for first in range(0, total, size):
         index = np.minimum(np.arange(first, first + size), total - 1)
         n, d = pairs.n[index], pairs.d[index]
         start = _start(np, scipy.special, n.astype(float), d.astype(float), nodes, cells[0].dtype)
         block = cells if size == total else tuple(cell[index] for cell in cells)
-        blocks.append(_map_block(fn, nodes, n, d, start, block))
+        blocks.append(_map_cells(fn, _spectra(n, d, start), block))
     if size == total:
         return blocks[0]
     return jax.tree.map(lambda *parts: jnp.concatenate(parts)[:total], *blocks)
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _map_block(
-    fn: Callable[..., Any], nodes: int, n: Any, d: Any, start: _Start | None, cells: Any
-) -> Any:
-    dtype = cells[0].dtype
-    tile = _CPU_TILE if jax.default_backend() == "cpu" else _ACCELERATOR_TILE
+def _map_traced(fn: Callable[..., Any], max_size: int, n: jax.Array, d: jax.Array, cells: Any) -> Any:
+    # The most nodes go to a pair whose bulk lies high, yet within the margin of 0.
+    nodes, dtype = _node_count(max_size, (math.sqrt(max_size) + _MARGIN) ** 2 - 1), cells[0].dtype
 
-    def over_cells(spectrum: Spectrum, *cells: jax.Array) -> Any:
-        return map_chunks(jax.vmap(partial(fn, spectrum)), *cells, size=16 * tile // nodes)
+    def block(n: jax.Array, d: jax.Array, cells: Any) -> Any:
+        rows, columns = (jnp.maximum(size, 1).astype(dtype) for size in (n, d))
+        start = _start(jnp, jax.scipy.special, rows, columns, nodes, dtype)
+        return _map_cells(fn, _spectra(n, d, start), cells)
 
-    def over_pairs(n: jax.Array, d: jax.Array, start: _Start | None, cells: Any) -> Any:
-        n, d = (jnp.where(size > 0, size.astype(dtype), jnp.nan) for size in (n, d))
-        if start is None:
-            start = _start(jnp, jax.scipy.special, jnp.fmax(n, 1), jnp.fmax(d, 1), nodes, dtype)
-        spectra = _spectra(n, d, start)
-        per_pair = nodes * cells[0].shape[1]
-        return map_chunks(jax.vmap(over_cells), spectra, *cells, size=8 * tile // per_pair)
+    return map_chunks(block, n, d, cells, size=_BLOCK // nodes)
 
-    return map_chunks(over_pairs, n, d, start, cells, size=tile // nodes)
+
+@partial(jax.jit, static_argnums=0)
+def _map_cells(fn: Callable[..., Any], spectra: Spectrum, cells: Any) -> Any:
+    budget = 8 * _tile() // spectra.nodes.shape[1]
+
+    def for_one_pair(spectrum: Spectrum, *cells: jax.Array) -> Any:
+        return map_chunks(jax.vmap(partial(fn, spectrum)), *cells, size=budget)
+
+    return map_chunks(jax.vmap(for_one_pair), spectra, *cells, size=budget // cells[0].shape[1])
+
+
+@jax.jit
+def _spectra(n: jax.Array, d: jax.Array, start: _Start) -> Spectrum:
+    n, d = (jnp.where(size > 0, size.astype(start.root.dtype), jnp.nan) for size in (n, d))
+    return map_chunks(_recurrence, n, d, start, size=_tile() // start.root.shape[1])
+
+
+def _tile() -> int:
+    return _CPU_TILE if jax.default_backend() == "cpu" else _BLOCK
 
 
 def _interval(xp: Any, n: Any, d: Any) -> tuple[Any, Any, Any]:
@@ -158,7 +166,7 @@ def _stirling_rest(xp: Any, special: Any, a: Any) -> Any:
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
 
 
-def _spectra(n: jax.Array, d: jax.Array, start: _Start) -> Spectrum:
+def _recurrence(n: jax.Array, d: jax.Array, start: _Start) -> Spectrum:
     """Run the Laguerre recurrence for a tile of pairs; each stops at its own m."""
     m, a, root = jnp.minimum(n, d)[:, None], abs(n - d)[:, None], start.root
 

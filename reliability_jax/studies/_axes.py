@@ -8,15 +8,15 @@ from numpy.typing import NDArray
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 
-DEFAULT_RIDGES = (0.0, 0.01, 0.1, 1.0, 10.0, 100.0)
+DEFAULT_RIDGES = (0.0, 0.1, 1.0, 10.0, 100.0)
 QUANTILES = (0.05, 0.5, 0.95)
 MAX_CELLS = 200_000
 
-# Their squares and quotients then stay within float32.
-SCALE = checks.Domain("0, or from 1e-9 to 1e9", lambda x: (x == 0) | ((x >= 1e-9) & (x <= 1e9)))
-POSITIVE_SCALE = checks.Domain("from 1e-9 to 1e9", lambda x: (x >= 1e-9) & (x <= 1e9))
+# Wide enough for any study, and narrow enough to sample in float32.
+SCALE = checks.Domain("0, or from 1e-6 to 1e6", lambda x: (x == 0) | ((x >= 1e-6) & (x <= 1e6)))
+POSITIVE_SCALE = checks.Domain("from 1e-6 to 1e6", lambda x: (x >= 1e-6) & (x <= 1e6))
 PENALTY = checks.Domain(
-    "0, or from 1e-18 to 1e18", lambda x: (x == 0) | ((x >= 1e-18) & (x <= 1e18))
+    "0, or from 1e-12 to 1e12", lambda x: (x == 0) | ((x >= 1e-12) & (x <= 1e12))
 )
 
 

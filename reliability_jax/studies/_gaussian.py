@@ -2,6 +2,7 @@
 
 import dataclasses
 import math
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any
 
 import jax
@@ -20,7 +21,7 @@ _MAX_DRAWS_FOR_A_PAIR = 4_000_000
 _MAX_DRAWS = 200_000_000
 _MAX_STEPS = 20_000_000_000
 _MAX_QUADRATURE = 2_000_000_000
-_BLOCK_DRAWS = 1_500_000
+_BLOCK_DRAWS = 4_000_000
 _SAMPLED = (
     "id_risk",
     "ood_risk",
@@ -75,7 +76,12 @@ def gaussian_risk(
     pairs = np.reshape(sizes, (2, -1, *(1,) * (1 + len(scales))))
     ridges, *spread = (values[None] for values in np.ix_(ridges, *scales.values()))
     settings = dict(zip(scales, spread, strict=True))
-    fields = _exact(pairs, ridges, settings) | _quantiles(key, pairs, ridges, settings, trials)
+    # Compiling is most of the wait, so the two routes compile side by side.
+    in_callers_precision = jax.enable_x64(jax.config.read("jax_enable_x64"))
+    with ThreadPoolExecutor(1) as pool:
+        means = pool.submit(in_callers_precision(_exact), pairs, ridges, settings)
+        quantiles = _quantiles(key, pairs, ridges, settings, trials)
+        fields = means.result() | quantiles
 
     variables = {}
     for name, values in fields.items():
@@ -122,6 +128,8 @@ def _exact(pairs: NDArray[Any], ridges: NDArray[Any], settings: dict[str, Any]) 
 def _quantiles(
     key: jax.Array, pairs: NDArray[Any], ridges: NDArray[Any], settings: dict[str, Any], trials: int
 ) -> dict[str, Any]:
+    # The rounding of float32 is far below the Monte Carlo error, at half the time and memory.
+    ridges, settings = jax.tree.map(lambda values: values.astype(np.float32), (ridges, settings))
     total = pairs.shape[1]
     for_a_pair = trials * ridges.size * math.prod(values.size for values in settings.values())
     size = even_chunk(total, _BLOCK_DRAWS // for_a_pair)
