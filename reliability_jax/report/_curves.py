@@ -122,9 +122,7 @@ def draw_blocks(
                 Line2D([], [], color=c, label=text) for _, c, text in curves.penalties() if text
             ]
             if handles := lines + extra:
-                block.legend(
-                    handles=handles, loc="lower center", ncols=min(len(handles), 9)
-                )
+                block.legend(handles=handles, loc="lower center", ncols=min(len(handles), 9))
     return figure
 
 

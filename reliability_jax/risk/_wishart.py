@@ -74,7 +74,9 @@ def map_spectra(fn: Callable[..., Any], pairs: Pairs, *cells: jax.Array) -> Any:
 
 
 @partial(jax.jit, static_argnums=(0, 1))
-def _map_traced(fn: Callable[..., Any], max_size: int, n: jax.Array, d: jax.Array, cells: Any) -> Any:
+def _map_traced(
+    fn: Callable[..., Any], max_size: int, n: jax.Array, d: jax.Array, cells: Any
+) -> Any:
     # The most nodes go to a pair whose bulk lies high, yet within the margin of 0.
     nodes, dtype = _node_count(max_size, (math.sqrt(max_size) + _MARGIN) ** 2 - 1), cells[0].dtype
 

@@ -1,0 +1,32 @@
+"""Strict JAX settings for every test, and the names that docstring examples use."""
+
+import os
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import reliability_jax as rj
+
+jax.config.update("jax_numpy_rank_promotion", "raise")
+
+
+@pytest.fixture(autouse=True)
+def _precision(request, doctest_namespace):
+    """Tests run with float64 enabled; examples run as a new user's would, in float32."""
+    is_example = isinstance(request.node, pytest.DoctestItem)
+    if is_example:
+        scratch = request.getfixturevalue("tmp_path")
+        doctest_namespace.update(jax=jax, jnp=jnp, np=np, rj=rj, scratch=scratch)
+    with jax.enable_x64(not is_example), np.printoptions(precision=4):
+        yield
+
+
+@pytest.fixture
+def data_folder():
+    folder = os.environ.get("RELIABILITY_JAX_DATA")
+    if not folder:
+        pytest.skip("RELIABILITY_JAX_DATA does not name the folder of reference data")
+    return Path(folder)

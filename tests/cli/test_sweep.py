@@ -1,0 +1,104 @@
+import json
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from matplotlib.image import imread
+from typer.testing import CliRunner
+
+from reliability_jax.cli import app
+
+SMALL = ["--n", "8", "--d", "2,8,20", "--ridge", "0,1", "--trials", "5"]
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def sweep(*arguments):
+    return CliRunner().invoke(app, ["sweep", *arguments], catch_exceptions=False)
+
+
+def test_the_main_job_as_a_process(tmp_path):
+    command = [sys.executable, "-m", "reliability_jax", "sweep"]
+    run = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
+    assert run.stderr == "Wrote risk.csv and risk.png\n"
+    assert len(run.stdout.splitlines()) < 25
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["risk.csv", "risk.png"]
+    table = pd.read_csv("risk.csv").set_index(["d", "ridge"])
+    assert len(table) == 400 * 5
+    assert table.loc[(50, 1), "ood_risk"] == pytest.approx(0.5355231318, rel=1e-9)
+    assert table.loc[(100, 0), "id_risk"] == np.inf
+    assert np.isfinite(table.loc[(100, 0), "id_risk_q95"])
+    assert imread("risk.png").std() > 0.05
+
+
+@pytest.mark.slow
+def test_json_is_strict_and_the_seed_moves_only_the_samples():
+    first, again, other = (
+        json.loads(sweep(*SMALL, "--json", "--seed", seed).stdout, parse_constant=pytest.fail)
+        for seed in "001"
+    )
+    assert first == again
+    ours, theirs = first["results"][2], other["results"][2]
+    assert (ours["d"], ours["ridge"], ours["id_risk"], ours["id_honesty"]) == (
+        8,
+        0,
+        "Infinity",
+        None,
+    )
+    assert ours["gap_signal"] == theirs["gap_signal"]
+    assert ours["id_risk_q50"] != theirs["id_risk_q50"]
+
+
+def test_a_messy_table_with_awkward_names(tmp_path):
+    rng = np.random.default_rng(0)
+    target, other = r"Cost $\frac$ [/b] 値", "\x1b[31mred"
+    frame = pd.DataFrame(rng.standard_normal((30, 3)), columns=["a", other, target])
+    frame.loc[3, other] = np.nan
+    (tmp_path / "t.csv").write_text(
+        "A title\n" + frame.to_csv(sep=";", decimal=",", index=False), "utf-8-sig"
+    )
+    result = sweep(*SMALL, "--table", "t.csv", "--target", target.upper(), "--out", "new/out")
+    assert result.exit_code == 0
+    assert "Missing inputs take the mean of the training rows" in result.stderr
+    assert "\x1b" not in result.stderr
+    table = pd.read_csv("new/out/risk.csv")
+    assert table["id_error_count"].tolist() == [5] * 6
+    assert imread("new/out/risk.png").std() > 0.05
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--n 0", "n must be a whole number"),
+        ("--d -3", "d must be a whole number"),
+        ("--d 2.5", "but is 2.5"),
+        ("--ridge -1", "ridge must be"),
+        ("--noise-std nan", "--noise-std nan"),
+        ("--trials 0", "trials must be"),
+        ("--trials 100000000", "past the limit"),
+        ("--n 1:1000 --d 1:1000", "number of cells is 5,000,000"),
+        ("--n 500000 --d 500000", "past the limit"),
+        ("--target y", "--target needs --table"),
+        ("--table t.csv", "--table needs --target"),
+        ("--table absent.csv --target y", "no file 'absent.csv'"),
+        ("--table . --target y", "folder"),
+        ("--table t.csv --target z", "no column 'z'"),
+        ("--table t.csv --target y", "2 usable rows"),
+        ("--table t.csv --target y --signal-norm 2", "--signal-norm is for Gaussian"),
+        ("--table risk.csv --target y", "would overwrite"),
+        ("--out t.csv", "is a file"),
+    ],
+)
+def test_bad_input_gets_one_message_and_loses_nothing(tmp_path, arguments, message):
+    files = {"t.csv": "x,y\n1,2\n3,5\n", "risk.csv": "earlier"}
+    for name, text in files.items():
+        (tmp_path / name).write_text(text)
+    result = sweep(*arguments.split())
+    assert (result.exit_code, result.stdout, result.stderr.count("\n")) == (2, "", 1)
+    assert message in result.stderr
+    assert {path.name: path.read_text() for path in tmp_path.iterdir()} == files

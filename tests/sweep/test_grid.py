@@ -1,0 +1,164 @@
+import dataclasses
+import logging
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+
+import reliability_jax as rj
+from reliability_jax.sweep._memory import default_batch_size
+
+AXES = {"a": [1.0, 2.0, 3.0], "size": [2, 5], "b": np.array([10, 20])}
+
+
+def draw(a, size, b, key):
+    return {"sum": a + b + jnp.ones(size).sum(), "noise": jax.random.normal(key)}
+
+
+def run(axes=AXES, **options):
+    return rj.sweep.grid(
+        draw, axes, **{"key": jax.random.key(0), "repeats": 4, "static": "size"} | options
+    )
+
+
+def test_values_land_under_their_labels():
+    result = run()
+    assert list(result) == ["sum", "noise"]
+    assert result["sum"].dims == ("a", "size", "b", "repeat")
+    assert (result["sum"] == result["a"] + result["size"] + result["b"]).all()
+
+
+@pytest.mark.parametrize("batch_size", [1, 5, 1000])
+def test_results_do_not_depend_on_the_batch_size(batch_size):
+    xr.testing.assert_allclose(
+        run(independent="a", batch_size=batch_size), run(independent="a"), 1e-14
+    )
+
+
+def test_keys_are_paired_except_along_independent_axes():
+    assert len(np.unique(run()["noise"])) == 4
+    noise = run(independent=["size", "a"])["noise"]
+    assert len(np.unique(noise)) == 3 * 2 * 4
+    assert (noise.isel(b=0) == noise.isel(b=1)).all()
+
+
+def test_keys_survive_reordering_and_growth():
+    small = run(independent=["a", "b"])["noise"]
+    larger = run(
+        {"b": [10, 20, 30], "size": [2, 5], "a": AXES["a"]}, independent=["b", "a"], repeats=6
+    )
+    xr.testing.assert_equal(larger["noise"].sel(small.coords).transpose(*small.dims), small)
+    assert not np.isin(run(key=jax.random.key(1))["noise"], run()["noise"]).any()
+
+
+def test_one_trace_and_one_compilation_for_each_static_value(caplog):
+    traced = []
+
+    def fn(method, x):
+        traced.append(method)
+        return {"y": getattr(jnp, method)(x)}
+
+    with jax.log_compiles(), caplog.at_level(logging.WARNING):
+        axes = {"x": np.arange(7.0), "method": ["sin", "cos"]}
+        result = rj.sweep.grid(fn, axes, static=["method"], batch_size=3)
+    assert traced == ["sin", "cos"]
+    assert sum("Finished XLA compilation of jit(cell)" in m for m in caplog.messages) == 2
+    np.testing.assert_allclose(result["y"].sel(method="cos"), np.cos(np.arange(7)))
+
+
+def test_static_values_arrive_unchanged():
+    seen, values = [], [(8, 8), (4, 4), None, 1, 2.5]
+    rj.sweep.grid(lambda v: seen.append(v) or 0, {"v": values}, static="v")
+    assert [(type(v), v) for v in seen] == [(type(v), v) for v in values]
+
+
+def test_a_later_program_may_widen_the_dtype():
+    result = rj.sweep.grid(lambda v: v, {"v": [1, 2.5]}, static="v")
+    assert result["value"].values.tolist() == [1, 2.5]
+
+
+def test_data_nested_results_and_own_dimensions():
+    @dataclasses.dataclass
+    class Fit:
+        theta: jax.Array
+        scores: dict
+
+    def fn(ridge, data):
+        assert isinstance(data["X"], jax.core.Tracer)  # an argument, not a constant
+        theta = rj.exact.ridge(data["X"], data["y"], ridge)
+        return Fit(theta, {"signs": theta > 0})
+
+    data = {"X": np.eye(2), "y": np.array([2.0, -4.0])}
+    result = rj.sweep.grid(fn, {"ridge": [0, 1]}, data=data, dims={"theta": "feature"})
+    assert result["theta"].dims == ("ridge", "feature")
+    np.testing.assert_allclose(result["theta"], [[2, -4], [1, -2]])
+    assert result["scores.signs"].dtype == bool
+
+
+def test_a_risk_with_traced_sizes():
+    def fn(d, ridge):
+        return rj.risk.expected(10, d, ridge, noise_std=0.5, max_size=20)
+
+    result = rj.sweep.grid(fn, {"d": [3, 10, 20], "ridge": [0.0, 1.0]})
+    direct = rj.risk.expected(10, [[3], [10], [20]], [0.0, 1.0], noise_std=0.5)
+    np.testing.assert_allclose(result["id_risk"], direct.id_risk, rtol=1e-9)
+
+
+def test_the_default_batch_shrinks_with_the_cell():
+    def size(width):
+        inner = jax.jit(lambda x: jnp.sin(jnp.full((width, width), x)).sum())
+        return default_batch_size(jax.make_jaxpr(inner)(1.0).jaxpr)
+
+    assert size(1) == 2**16
+    assert 2**26 <= size(1000) * 8 * 1000**2 <= 2**28
+    assert size(10_000) == 1
+
+
+@pytest.mark.parametrize(("progress", "shown"), [(True, True), (None, False), (False, False)])
+def test_progress_goes_to_standard_error(capsys, progress, shown):
+    run(progress=progress)
+    output = capsys.readouterr()
+    assert output.out == ""
+    assert ("48/48" in output.err) == shown
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"key": None}, "need a key"),
+        ({"repeats": 0}, "repeats must be"),
+        ({"batch_size": 0}, "batch_size must be"),
+        ({"independent": "c"}, r"independent names \['c'\]"),
+        ({"axes": AXES | {"a": []}}, "axis 'a' is empty"),
+        ({"axes": AXES | {"a": 1.0}}, "axis 'a' must be a sequence"),
+        ({"axes": AXES | {"a": ["x"]}}, "named in static"),
+        ({"axes": AXES | {"a": np.ones((2, 2))}}, "single numbers"),
+        ({"axes": AXES | {"repeat": [1]}}, "cannot be named 'repeat'"),
+        ({"dims": {"sum": "k"}}, r"its shape is \(\)"),
+        ({"dims": {"typo": "k"}}, "typo"),
+    ],
+)
+def test_bad_arguments(options, message):
+    with pytest.raises(ValueError, match=message):
+        run(**options)
+
+
+@pytest.mark.parametrize(
+    ("fn", "message"),
+    [
+        (lambda n: {"x": jnp.ones(n)}, "same names and shapes"),
+        (lambda n: {"n": 1.0}, "distinct names"),
+        (lambda n: {"x": "text"}, "must return arrays"),
+        (lambda n: None, "no arrays"),
+    ],
+)
+def test_bad_results(fn, message):
+    with pytest.raises(ValueError, match=message):
+        rj.sweep.grid(fn, {"n": [1, 2]}, static="n")
+
+
+def test_integers_that_would_wrap_are_refused():
+    with jax.enable_x64(False), pytest.raises(ValueError, match="does not fit int32"):
+        rj.sweep.grid(lambda n: n, {"n": [2**31]})

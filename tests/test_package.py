@@ -1,0 +1,60 @@
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import pytest
+
+ROOT = Path(__file__).parents[1]
+SCRIPTS = sorted(ROOT.glob("scripts/[!_]*.py"))
+PAGES = [
+    page
+    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
+    if "```python" in page.read_text("utf-8")
+]
+
+IMPORT_CHECK = """
+import sys
+import reliability_jax as rj
+assert "jax" not in sys.modules
+import jax
+before = dict(jax.config.values)
+rj.risk, rj.exact, rj.metrics, rj.Normal
+assert not {"pandas", "xarray", "matplotlib"} & set(sys.modules)
+for name in rj.__all__:
+    getattr(rj, name)
+assert all(jax.config.values[name] == value for name, value in before.items())
+"""
+
+
+def test_importing_is_lazy_and_changes_no_setting():
+    run = subprocess.run([sys.executable, "-c", IMPORT_CHECK], capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+def test_reproductions_hold(script, tmp_path):
+    command = [sys.executable, script, "--quick", "--out", tmp_path]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 0, run.stdout + run.stderr
+    assert "holds" in run.stdout
+    assert (tmp_path / f"{script.stem}.png").stat().st_size > 10_000
+
+
+def test_a_failed_claim_fails_the_script(capsys):
+    from _claims import at_most, conclude
+
+    with pytest.raises(SystemExit, match="1 of 2 claims failed"):
+        conclude([at_most("right", 1, 2), at_most("not a number", float("nan"), 2)])
+    assert "FAILS" in capsys.readouterr().out
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
+def test_the_manual_runs(page, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
+    with jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
+        exec(compile(code, page.name, "exec"), {})
