@@ -10,6 +10,8 @@ import pytest
 
 import reliability_jax as rj
 
+# Nearly all of the suite's time is compilation.
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 

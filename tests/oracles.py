@@ -1,7 +1,10 @@
 """Slow, plain answers that share no code with the library."""
 
 import dataclasses
+import functools
 
+import jax
+import jax.numpy as jnp
 import mpmath
 import numpy as np
 
@@ -19,6 +22,40 @@ def assert_mean(draws, expected):
     error = draws.std(axis=0, ddof=1) / np.sqrt(len(draws))
     slack = STANDARD_ERRORS * error + 1e-9 * np.abs(expected) + 1e-14
     np.testing.assert_array_less(np.abs(draws.mean(axis=0) - expected), slack)
+
+
+@functools.cache
+def _slopes(fn, order):
+    """One compiled program: a weighted sum of fn's results, and its slopes in each argument."""
+
+    def total(arguments, direction):
+        values = jnp.concatenate([leaf.ravel() for leaf in jax.tree.leaves(fn(*arguments))])
+        return values @ jnp.cos(jnp.arange(values.size))
+
+    def slope(arguments, direction):
+        return sum(map(jnp.vdot, jax.grad(total)(arguments, direction), direction))
+
+    return jax.jit(jax.value_and_grad(total if order == 1 else slope))
+
+
+def assert_gradients(fn, *arguments, order=1):
+    """Reverse-mode derivatives of this order equal central differences of the order below."""
+    rng, step = np.random.default_rng(0), 1e-5
+    arguments = [np.asarray(argument, float) for argument in arguments]
+    direction = [rng.standard_normal(argument.shape) for argument in arguments]
+    value, gradients = _slopes(fn, order)(arguments, direction)
+    for index, gradient in enumerate(gradients):
+        move = rng.standard_normal(gradient.shape)
+        up, down = (
+            _slopes(fn, order)(
+                [a + s * move if i == index else a for i, a in enumerate(arguments)], direction
+            )[0]
+            for s in (step, -step)
+        )
+        # Truncation leaves about step^2 and rounding eps / step, each 1e-10 times the curvature.
+        np.testing.assert_allclose(
+            np.vdot(gradient, move), (up - down) / (2 * step), 1e-6, 1e-8 * (1 + abs(value))
+        )
 
 
 def dense_risk(X, theta, ridge, noise_std, id_cov, ood_cov, input_noise_std):
@@ -67,13 +104,13 @@ def simulate(rng, X, theta, ridge, *, noise_std, input_noise_std, id_root, ood_r
 
 
 def wishart_means(n, d, functions):
-    """E sum h(eigenvalue) for each h, from the joint density by de Bruijn's Pfaffian, in monomials."""
+    """E sum h(eigenvalue) for each h, from the joint density by de Bruijn's Pfaffian."""
     with mpmath.workdps(40):
         m = min(n, d)
         shapes = [mpmath.mpf(abs(n - d) + 1) / 2 + i for i in range(m)]
         # Trapezoid rule in log x: the integrands are analytic and decay at both ends.
         step = mpmath.mpf(1) / 8
-        nodes = [mpmath.exp(k * step) for k in range(-760, 56)]
+        nodes = [mpmath.exp(k * step) for k in range(-900, 56)]
         mass = mpmath.matrix(
             [
                 [(x / 2) ** s * mpmath.exp(-x / 2) / mpmath.gamma(s) * step for x in nodes]

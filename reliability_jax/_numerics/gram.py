@@ -81,7 +81,7 @@ def _(primals: Any, tangents: Any) -> Any:
     inverse_t = gram.solve(jnp.zeros((), X.dtype), gram.core)
     d_left = matmul(matmul(dX, gram.basis) - matmul(left, d_core), inverse_t.T)
     d_basis = matmul(matmul(dX.T, left) - matmul(gram.basis, d_core.T), inverse_t)
-    flags = (np.zeros(flag.shape, jax.dtypes.float0) for flag in (gram.seen, gram.doubtful))
+    flags: Any = (np.zeros(flag.shape, jax.dtypes.float0) for flag in (gram.seen, gram.doubtful))
     return (left, gram), (d_left, Gram(d_basis, jnp.zeros_like(gram.values), d_core, *flags))
 
 

@@ -46,7 +46,7 @@ def typed_columns(
             typed[name] = _text(column, missing)
             if numbers:
                 cells.notes.append(
-                    f"Column {name!r} is text: only {numbers:,} of its {count:,} values are numbers."
+                    f"Column {name!r} is text: just {numbers:,} of {count:,} values are numbers."
                 )
 
     shown = {readings.decimal for _, readings in pending.values()} - {None}
@@ -86,8 +86,8 @@ def _unshown_decimal(
     if cells.delimiter in (",", None) and not shown and not matching(column, ",").any():
         return "."
     raise ValueError(
-        f"{cells.place(row, name)}: {column[row].as_py()!r} could have a decimal mark or a mark for "
-        "thousands. Give --decimal . or --decimal ,"
+        f"{cells.place(row, name)}: {column[row].as_py()!r} could have a decimal mark or a mark "
+        "for thousands. Give --decimal . or --decimal ,"
     )
 
 

@@ -3,8 +3,8 @@
 import csv
 import re
 from array import array
-from collections.abc import Iterator
-from contextlib import closing
+from collections.abc import Generator, Iterator
+from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
 from typing import Any
@@ -20,6 +20,10 @@ _SAMPLE_ROWS = 200
 _BLOCK_CELLS = 500_000  # held as Python strings at one time
 
 
+class _QuoteError(ValueError):
+    """A cell that runs on, which under the wrong delimiter a sound file may have too."""
+
+
 def read_delimited(
     path: Path, encoding: str, delimiter: str | None, header_line: int | None, data_line: int | None
 ) -> Cells:
@@ -28,6 +32,9 @@ def read_delimited(
     delimiter = delimiter or _find_delimiter(path, encoding, first_line)
     sample = _sample(path, encoding, delimiter, first_line)
     if not sample:
+        next(
+            _rows(path, encoding, delimiter, first_line), None
+        )  # an open quote is the better message
         raise ValueError(
             f"it has nothing from line {first_line} on" if header_line else "it is empty"
         )
@@ -49,10 +56,16 @@ def read_delimited(
     return Cells(header.cells, columns, lines, "line", delimiter, notes)
 
 
-def _rows(path: Path, encoding: str, delimiter: str, first_line: int) -> Any:
+def _rows(path: Path, encoding: str, delimiter: str, first_line: int) -> Generator[Row, None, None]:
     with path.open(encoding=encoding, newline="") as file:
-        lines = islice(file, first_line - 1, None)
-        reader = csv.reader(lines, delimiter=delimiter, skipinitialspace=True)
+
+        def lines() -> Iterator[str]:
+            yield from islice(file, first_line - 1, None)
+            # The reader would take the rest of the file for one cell, and say nothing.
+            if first_line + reader.line_num > line:
+                raise csv.Error("the cell never ends")
+
+        reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
         line = first_line
         try:
             for cells in reader:
@@ -62,29 +75,26 @@ def _rows(path: Path, encoding: str, delimiter: str, first_line: int) -> Any:
                     yield Row(line, cells)
                 line = first_line + reader.line_num
         except csv.Error as error:
-            raise ValueError(f"line {line}: {error}. Is a quotation mark left open?") from None
+            raise _QuoteError(f"line {line}: {error}. Is a quotation mark left open?") from None
 
 
 def _sample(path: Path, encoding: str, delimiter: str, first_line: int) -> list[Row]:
-    with closing(_rows(path, encoding, delimiter, first_line)) as rows:
-        return list(islice(rows, _SAMPLE_ROWS))
+    """The first rows, as far as they parse: the full read reports what is wrong further down."""
+    sample: list[Row] = []
+    with closing(_rows(path, encoding, delimiter, first_line)) as rows, suppress(_QuoteError):
+        sample.extend(islice(rows, _SAMPLE_ROWS))
+    return sample
 
 
 def _find_delimiter(path: Path, encoding: str, first_line: int) -> str:
     """The one that gives the most even rows and the most numbers."""
-    scores, failure = {}, None
+    scores = {}
     for delimiter in _DELIMITERS:
-        try:
-            rows = _sample(path, encoding, delimiter, first_line)
-        except ValueError as error:  # a wide row is one overlong cell under the wrong delimiter
-            failure = error
-            continue
+        rows = _sample(path, encoding, delimiter, first_line)
         if rows and (width := usual_width(rows)) > 1:
             cells = [cell for row in rows for cell in row.cells[:100]]
             even = sum(len(row.cells) == width for row in rows) / len(rows)
             scores[delimiter] = even + sum(map(looks_numeric, cells)) / len(cells)
-    if failure and not scores:
-        raise failure
     return max(scores, key=scores.__getitem__, default="\t")
 
 
@@ -111,7 +121,7 @@ def _fit(row: Row, header: Row, named: int) -> None:
     width = len(header.cells)
     if len(row.cells) < named or any(row.cells[width:]):
         cause = (
-            "Is the file cut short, a quotation mark left open, or this a note below the table?"
+            "Is the file cut short, or this a note below the table?"
             if len(row.cells) < named
             else "A value that holds the delimiter, such as a decimal comma, needs quotation marks."
         )

@@ -1,6 +1,7 @@
 """Where the column names and the data of a delimited file begin."""
 
 from collections import Counter
+from collections.abc import Sequence
 from typing import NamedTuple
 
 from reliability_jax.io._numbers import MISSING_MARKS, looks_numeric
@@ -32,39 +33,40 @@ def find_header(rows: list[Row], data_line: int | None) -> Row:
 
     def is_data(row: Row) -> bool:
         cells = [row.cells[i] for i in numeric if i < len(row.cells)]
-        return len(row.cells) >= width and is_wide(row) and _mostly_numbers(cells)
+        fits = _mostly_numbers(cells) or not _present(cells)
+        return len(row.cells) >= width and is_wide(row) and fits
 
     if data_line is None:
         if not numeric:
             return next(filter(is_wide, rows), rows[0])
         data_line = next(filter(is_data, rows), rows[-1]).line
-    candidates = [row for row in rows if row.line < data_line and is_wide(row) and _has_words(row)]
+    candidates = [row for row in rows if row.line < data_line and is_wide(row)]
     if not candidates:
         raise ValueError(
             f"line {data_line} holds numbers, and no column names stand above it. Give "
             f"--header-line {data_line} if it does hold the names, or --header-line 0 if there are "
             "none (the columns are then column_1, column_2, ...)"
         )
-    # A title or a note is set off by an empty line, or has fewer cells than the names below it.
     last = candidates[-1]
-    rivals = [row for row in candidates[-2:-1] if _may_be_names_above(row, last)]
-    if rivals:
+    if len(candidates) > 1 and _may_be_names_above(first := candidates[-2], last):
         raise ValueError(
-            f"the column names could be on line {rivals[0].line} or on line {last.line}. Give "
-            f"--header-line {last.line}, or, if that line holds units or notes, "
-            f"--header-line {rivals[0].line} --data-line {last.line + 1}"
+            f"the column names could be on line {first.line} or on line {last.line}. Give "
+            f"--header-line {last.line} or --header-line {first.line}, the latter with "
+            f"--data-line {last.line + 1} if line {last.line} holds units or notes"
         )
     return last
 
 
 def _may_be_names_above(row: Row, below: Row) -> bool:
-    return row.line == below.line - 1 and sum(map(bool, row.cells)) >= sum(map(bool, below.cells))
+    """A title has fewer cells than the names, or is a label and its value set off by a gap."""
+    filled, filled_below = (sum(map(bool, r.cells)) for r in (row, below))
+    return filled >= filled_below and (filled > 2 or row.line == below.line - 1)
 
 
-def _has_words(row: Row) -> bool:
-    return any(cell.lower() not in MISSING_MARKS for cell in row.cells)
+def _present(cells: Sequence[str]) -> list[str]:
+    return [cell for cell in cells if cell.lower() not in MISSING_MARKS]
 
 
-def _mostly_numbers(cells: list[str] | tuple[str, ...]) -> bool:
-    present = [cell for cell in cells if cell.lower() not in MISSING_MARKS]
+def _mostly_numbers(cells: Sequence[str]) -> bool:
+    present = _present(cells)
     return 2 * sum(map(looks_numeric, present)) > len(present)

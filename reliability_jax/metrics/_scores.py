@@ -22,7 +22,8 @@ def nll(predictive: Normal, y: Numbers) -> jax.Array:
         >>> print(f"{rj.metrics.nll(rj.Normal([0.0, 0.0], 1.0), [1.0, -1.0]):.4f}")
         1.4189
     """
-    return -predictive.log_prob(_targets(predictive, y)).mean(axis=-1)
+    y = _targets(predictive, y)
+    return -predictive.log_prob(y).mean(axis=-1)
 
 
 def rmse(predictive: Normal, y: Numbers) -> jax.Array:

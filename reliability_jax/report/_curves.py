@@ -83,7 +83,7 @@ class Curves:
 
 def log_scale(panel: Axes, *, below: float, above: float) -> None:
     """A logarithmic vertical axis for the curves, within so many decades of their median."""
-    values = np.concatenate([np.asarray(line.get_ydata(), float) for line in panel.lines] or [[]])
+    values = np.concatenate([np.asarray(line.get_ydata(), float) for line in panel.lines])
     values = values[np.isfinite(values) & (values > 0)]
     if not values.size:
         return

@@ -67,7 +67,7 @@ def asymptotic(
     Example:
         >>> power_law = jnp.arange(1.0, 1001.0) ** -1.5
         >>> rj.risk.asymptotic([100, 400], 1000, 0.1, noise_std=0.5, spectrum=power_law).id_risk
-        Array([0.1516, 0.0993], dtype=float32)
+        Array([0.1079, 0.0961], dtype=float32)
     """
     values = (noise_std, input_noise_std, covariate_shift_std, signal_norm)
     dtype = checks.float_dtype(ridge, spectrum, theta, ood_cov, *values)

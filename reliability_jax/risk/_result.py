@@ -95,7 +95,7 @@ def assemble(
     familiar: Terms | None = None,
     shifted: Terms | None = None,
 ) -> Risk:
-    """The risks, from |E theta_hat|^2 (`fitted`) and the terms for C = I, in and out of distribution.
+    """The risks, from `fitted` = |E theta_hat|^2 and the terms for C = I, ID and OOD.
 
     `familiar` defaults to `isotropic`, and `shifted` to `familiar`. All arrays broadcast.
     """

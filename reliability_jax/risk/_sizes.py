@@ -42,7 +42,7 @@ class Layout:
 
 
 class Pairs(NamedTuple):
-    """Flat sizes: NumPy integers, or traced ones of at most `max_size`, where 0 marks a bad pair."""
+    """Flat sizes: NumPy integers, or traced ones of at most `max_size`; 0 marks a bad pair."""
 
     n: Any
     d: Any

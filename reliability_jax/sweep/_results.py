@@ -55,8 +55,8 @@ class Results:
         """Check another program's results against the first, and widen the dtypes if need be."""
         if _shapes(cell) != self._shapes:
             raise ValueError(
-                f"fn must return the same names and shapes in every cell, but gives {_shapes(cell)} "
-                f"at {static_values} after {self._shapes}"
+                f"fn must return the same names and shapes in every cell, but gives "
+                f"{_shapes(cell)} at {static_values} after {self._shapes}"
             )
         for name, array in self._arrays.items():
             self._arrays[name] = array.astype(np.result_type(array, cell[name].dtype), copy=False)

@@ -61,7 +61,7 @@ def main() -> None:
 
     print(f"{'':<20}{'compile s':>10}{'run s':>9}{'ratio':>9}{'target':>9}")
     for name, fn, repeats, target in [
-        ("expected, float64", expected, 25, 3000),
+        ("expected, float64", partial(expected), 25, 3000),
         ("sample, float32", partial(sample, "float32", TRIALS), 7, 150),
         ("sample, float64", partial(sample, "float64", TRIALS), 7, 75),
     ]:

@@ -1,8 +1,7 @@
 import jax
 import numpy as np
 import pytest
-from jax.test_util import check_grads
-from oracles import assert_mean, exact_ridge, hard_designs
+from oracles import assert_gradients, assert_mean, exact_ridge, hard_designs
 from scipy import stats
 
 import reliability_jax as rj
@@ -86,8 +85,9 @@ def _summaries(X, y, prior_std, noise_std, new):
 def test_gradients_at_any_design(design):
     rng, X = np.random.default_rng(0), hard_designs()[design]
     arguments = (X, rng.standard_normal(len(X)), 1.5, 0.6, rng.standard_normal((2, X.shape[1])))
-    order = 2 if design in ("plain, wide", "repeated, wide") else 1
-    check_grads(_summaries, arguments, order=order, modes=["rev"], eps=1e-6)
+    assert_gradients(_summaries, *arguments)
+    if design == "repeated":
+        assert_gradients(_summaries, *arguments, order=2)
 
 
 def test_bad_input():

@@ -4,8 +4,7 @@ import jax
 import numpy as np
 import pandas as pd
 import pytest
-from jax.test_util import check_grads
-from oracles import exact_ridge, hard_designs
+from oracles import assert_gradients, exact_ridge, hard_designs
 from sklearn.linear_model import Ridge
 
 import reliability_jax as rj
@@ -16,7 +15,7 @@ import reliability_jax as rj
 )
 def test_nist_certified_values(data_folder, name, digits):
     certified = json.loads((data_folder / "nist/certified.json").read_text())[name]
-    table = pd.read_csv(data_folder / f"nist/{name}.csv", float_precision="round_trip")
+    table = pd.read_csv(data_folder / f"nist/{name}.csv")
     y, x = table.pop("y").to_numpy(float), table.to_numpy(float)
     degree = certified["polynomial_degree"]
     X = x ** np.arange(degree + 1) if degree else np.c_[np.ones(len(y)), x]
@@ -82,14 +81,13 @@ def test_lin_4_the_gradient_at_repeated_singular_values():
 @pytest.mark.parametrize("design", hard_designs())
 def test_gradients_at_any_design(design):
     X = hard_designs()[design]
-    order = 2 if design in ("plain", "repeated") else 1
-    check_grads(jax.jit(rj.exact.ridge), (X, np.arange(1.0, len(X) + 1), 0.7), order, eps=1e-6)
+    assert_gradients(rj.exact.ridge, X, np.arange(1.0, len(X) + 1), 0.7)
 
 
 def test_gradient_of_the_minimum_norm_fit_along_its_rank():
     rng = np.random.default_rng(0)
     factors, y = (rng.standard_normal((5, 2)), rng.standard_normal((2, 4))), rng.standard_normal(5)
-    check_grads(jax.jit(lambda a, b: rj.exact.ridge(a @ b, y, 0)), factors, order=1, eps=1e-6)
+    assert_gradients(lambda a, b: rj.exact.ridge(a @ b, y, 0), *factors)
 
 
 def test_lin_6_the_rank_cut_off_does_not_grow_with_the_rows():

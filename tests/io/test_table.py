@@ -145,7 +145,7 @@ def test_delimiters_inside_names_and_text(read):
         (HEADER, {}, "no rows of data"),
         (CLEAN + "9,1", {}, "line 6 has 2 cells"),
         (CLEAN + "9,1,5,north", {}, "line 6 has 4 cells"),
-        (CLEAN.replace("1.25", '"1.25'), {}, "line 3 .*quotation mark"),
+        (CLEAN.replace("1.25", '"1.25'), {}, "line 3.*quotation mark"),
         (CLEAN.replace("-3,south", '-3,"south'), {}, "line 3.*quotation mark"),
         (CLEAN.replace("mass", "dose"), {}, "more than one column is named 'dose'"),
         (CLEAN, {"numeric": "site"}, "line 2, column 'site': 'north' is not a number"),

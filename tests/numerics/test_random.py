@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -11,7 +13,8 @@ from reliability_jax._numerics.random import chi_square
 def test_draws_are_independent_chi_squares(dtype):
     dof = np.array([1, 2, 2, 3, 10, 1000, 10**7] * 5, "u4")
     labels, keys = np.arange(len(dof), dtype="u4"), jax.random.split(jax.random.key(0), 30_000)
-    draws = jax.jit(jax.vmap(lambda key: chi_square(key, labels, dof, np.dtype(dtype))))(keys)
+    draw = jax.vmap(partial(chi_square, dtype=np.dtype(dtype)), (0, None, None))
+    draws = jax.jit(draw)(keys, labels, dof)
     uniform = stats.chi2(dof).cdf(np.asarray(draws, float))
     for same_dof in range(7):
         assert stats.kstest(uniform[:, same_dof::7].ravel(), "uniform").pvalue > 1e-5

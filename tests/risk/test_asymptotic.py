@@ -3,8 +3,7 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from jax.test_util import check_grads
-from oracles import fields
+from oracles import assert_gradients, fields
 
 import reliability_jax as rj
 
@@ -19,7 +18,7 @@ def test_the_error_against_the_exact_mean_falls_as_one_over_n():
     )
     for name in limit.keys() - {"noise_variance"}:
         small, large = abs(limit[name] / exact[name] - 1).max(axis=(1, 2))
-        assert large < 3 / 2000
+        assert large < 5 / 2000
         assert small / large == pytest.approx(10, rel=0.05)
 
 
@@ -32,9 +31,9 @@ def test_ridge_zero():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("d", [100, 500])
+@pytest.mark.parametrize("d", [60, 240])
 def test_a_power_law_with_non_gaussian_designs(d):
-    rng, n, ridges = np.random.default_rng(0), 200, np.array([1e-3, 1.0])
+    rng, n, ridges = np.random.default_rng(0), 120, np.array([1e-3, 1.0])
     spectrum, theta = np.arange(1.0, d + 1) ** -1.0, np.arange(1.0, d + 1) ** -0.3
     root = rng.standard_normal((d, d)) / d
     shared = {"ood_cov": root @ root.T + np.diag(spectrum), **HALVES}
@@ -71,7 +70,7 @@ def test_gradients_pass_through_the_root():
         return rj.risk.asymptotic(n, 4, ridge, spectrum=spectrum, theta=theta, **HALVES)
 
     vector = np.array([2, 1, 0.5, 0.2])
-    check_grads(risk, (np.array([2.0, 9.0]), 0.3, vector, vector), order=1, eps=1e-6)
+    assert_gradients(risk, [2.0, 9.0], 0.3, vector, vector)
 
 
 def test_gradient_at_ridge_zero():

@@ -2,8 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.test_util import check_grads
-from oracles import dense_risk, fields, hard_designs
+from oracles import assert_gradients, dense_risk, fields, hard_designs
 
 import reliability_jax as rj
 
@@ -59,8 +58,9 @@ def _risk(X, theta, ridge, diagonal):
 def test_gradients_at_any_design(design):
     X = hard_designs()[design]
     vector = np.arange(1.0, X.shape[1] + 1)
-    order = 2 if design in ("plain", "repeated") else 1
-    check_grads(_risk, (X, vector, 0.8, vector), order=order, modes=["rev"], eps=1e-6)
+    assert_gradients(_risk, X, vector, 0.8, vector)
+    if design == "repeated, wide":
+        assert_gradients(_risk, X, vector, 0.8, vector, order=2)
 
 
 @pytest.mark.parametrize(

@@ -2,8 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jax.test_util import check_grads
-from oracles import fields, wishart_means
+from oracles import assert_gradients, fields, wishart_means
 
 import reliability_jax as rj
 from reliability_jax.risk import _wishart
@@ -115,7 +114,8 @@ def test_gradients_in_every_argument():
         scales = {"input_noise_std": jitter, "covariate_shift_std": drift, "signal_norm": signal}
         return rj.risk.expected(12, [5, 12, 30], ridge, noise_std=noise, **scales)
 
-    check_grads(jax.jit(risk), (0.7, 0.5, 0.4, 0.3, 1.5), order=2)
+    for order in (1, 2):
+        assert_gradients(risk, 0.7, 0.5, 0.4, 0.3, 1.5, order=order)
 
 
 @pytest.mark.parametrize(("dtype", "rtol"), [("f4", 1e-4), ("f8", 1e-9)])

@@ -1,7 +1,6 @@
-import jax
 import numpy as np
 import pytest
-from jax.test_util import check_grads
+from oracles import assert_gradients
 
 import reliability_jax as rj
 
@@ -34,4 +33,4 @@ def test_gradients_are_implicit():
     def best(noise, jitter):
         return rj.risk.optimal_ridge(10, [4, 30], noise_std=noise, input_noise_std=jitter)
 
-    check_grads(jax.jit(best), (0.5, 0.7), order=1)
+    assert_gradients(best, 0.5, 0.7)

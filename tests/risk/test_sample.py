@@ -3,8 +3,7 @@ from functools import partial
 import jax
 import numpy as np
 import pytest
-from jax.test_util import check_grads
-from oracles import assert_mean, fields
+from oracles import assert_gradients, assert_mean, fields
 from scipy import stats
 
 import reliability_jax as rj
@@ -84,7 +83,7 @@ def test_gradients_are_pathwise():
     risk = jax.jit(
         lambda ridge, noise: sample(6, [[3], [9]], ridge, trials=3, noise_std=noise).ood_risk
     )
-    check_grads(risk, (np.array([0.5, 3.0]), 0.7), order=2, modes=["rev"])
+    assert_gradients(risk, [0.5, 3.0], 0.7)
 
 
 @pytest.mark.parametrize("trials", [0, -1, 2.5, True])

@@ -65,7 +65,7 @@ def test_one_trace_and_one_compilation_for_each_static_value(caplog):
         result = rj.sweep.grid(fn, axes, static=["method"], batch_size=3)
     assert traced == ["sin", "cos"]
     assert sum("Finished XLA compilation of jit(cell)" in m for m in caplog.messages) == 2
-    np.testing.assert_allclose(result["y"].sel(method="cos"), np.cos(np.arange(7)))
+    np.testing.assert_allclose(result["y"].sel({"method": "cos"}), np.cos(np.arange(7)))
 
 
 def test_static_values_arrive_unchanged():

@@ -1,0 +1,39 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+
+.PHONY: run test lint reproduce benchmark
+
+run: $(VENV)/.has-library
+	$(BIN)/reliability-jax sweep --out results $(ARGS)
+
+test: $(VENV)/.has-test
+	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+
+lint: $(VENV)/.has-lint
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+# $(call run_all,FOLDER): every script runs, and any failure fails the target.
+run_all = failed=; for script in $(1)/[!_]*.py; do \
+	echo "== $$script"; $(BIN)/python $$script $(ARGS) || failed="$$failed $$script"; done; \
+	test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }
+
+reproduce: $(VENV)/.has-library
+	@$(call run_all,scripts)
+
+benchmark: $(VENV)/.has-library
+	@$(call run_all,scripts/benchmarks)
+
+$(VENV)/.has-library: pyproject.toml constraints.txt
+	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11 ...")'
+	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	$(INSTALL) --editable .
+	@touch $@
+
+$(VENV)/.has-%: $(VENV)/.has-library
+	$(INSTALL) --editable '.[$*]'
+	@touch $@

@@ -1,0 +1,49 @@
+"""Wall time and peak memory of `reliability-jax sweep`, as whole processes (Linux and macOS)."""
+
+import os
+import statistics
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+from _timing import verdict
+
+RUNS = 5
+
+
+def run(arguments: list[str], folder: str) -> tuple[float, float]:
+    """Seconds and megabytes."""
+    command = [sys.executable, "-m", "reliability_jax", "sweep", *arguments]
+    start = time.perf_counter()
+    with subprocess.Popen(
+        command, cwd=folder, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE
+    ) as process:
+        assert process.stderr is not None
+        messages = process.stderr.read()
+        _, status, usage = os.wait4(process.pid, 0)
+    if status:
+        raise SystemExit(messages.decode())
+    unit = 1 if sys.platform == "darwin" else 1024
+    return time.perf_counter() - start, usage.ru_maxrss * unit / 1e6
+
+
+def main() -> None:
+    """Print the median and the range of several runs."""
+    with tempfile.TemporaryDirectory() as folder:
+        x = np.random.default_rng(0).standard_normal((1000, 8))
+        table = np.c_[x, np.sin(x).sum(axis=1)]
+        header = ",".join("abcdefghy")
+        np.savetxt(Path(folder, "table.csv"), table, delimiter=",", header=header, comments="")
+        for arguments in ([], ["--table", "table.csv", "--target", "y"]):
+            times, sizes = zip(*(run(arguments, folder) for _ in range(RUNS)), strict=True)
+            seconds, memory = statistics.median(times), max(sizes)
+            figures = f"{seconds:.1f} s ({min(times):.1f} to {max(times):.1f}), {memory:.0f} MB"
+            target = f" (under 15 s and 1 GB)  {verdict(seconds < 15 and memory < 1000)}"
+            print(f"{' '.join(['sweep', *arguments])}: {figures}{'' if arguments else target}")
+
+
+if __name__ == "__main__":
+    main()
