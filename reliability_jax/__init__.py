@@ -9,11 +9,27 @@ from typing import TYPE_CHECKING
 __version__ = "0.1.0"
 
 __all__ = [
+    "Categorical",
+    "GaussianPosterior",
+    "GuidePosterior",
+    "LogJoint",
+    "Mixture",
     "Normal",
+    "PointPosterior",
+    "Posterior",
+    "Predictive",
+    "SampledPosterior",
+    "Samples",
+    "SiteMixture",
+    "StudentT",
     "Uncertainty",
     "exact",
+    "infer",
     "io",
+    "log_joint",
     "metrics",
+    "models",
+    "predict",
     "report",
     "risk",
     "studies",
@@ -21,16 +37,46 @@ __all__ = [
     "uncertainty",
 ]
 
-_PREDICTIVE_NAMES = {"Normal", "Uncertainty", "uncertainty"}
-
 if TYPE_CHECKING:
-    from reliability_jax import exact, io, metrics, report, risk, studies, sweep
-    from reliability_jax.predictive import Normal, Uncertainty, uncertainty
+    from reliability_jax import exact, infer, io, metrics, models, report, risk, studies, sweep
+    from reliability_jax.joint import LogJoint, log_joint
+    from reliability_jax.posterior import (
+        GaussianPosterior,
+        GuidePosterior,
+        PointPosterior,
+        Posterior,
+        SampledPosterior,
+        predict,
+    )
+    from reliability_jax.predictive import (
+        Categorical,
+        Mixture,
+        Normal,
+        Predictive,
+        Samples,
+        SiteMixture,
+        StudentT,
+        Uncertainty,
+        uncertainty,
+    )
 else:
+    # Where classes and functions live. Every other name in __all__ is a subpackage.
+    _HOMES = {
+        "predictive": (
+            *("Categorical", "Mixture", "Normal", "Predictive", "Samples", "SiteMixture"),
+            *("StudentT", "Uncertainty", "uncertainty"),
+        ),
+        "joint": ("LogJoint", "log_joint"),
+        "posterior": (
+            *("GaussianPosterior", "GuidePosterior", "PointPosterior", "Posterior"),
+            *("SampledPosterior", "predict"),
+        ),
+    }
 
     def __getattr__(name: str) -> object:
-        if name in _PREDICTIVE_NAMES:
-            return getattr(import_module(f"{__name__}.predictive"), name)
+        for home, names in _HOMES.items():
+            if name in names:
+                return getattr(import_module(f"{__name__}.{home}"), name)
         if name in __all__:
             return import_module(f"{__name__}.{name}")
         raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

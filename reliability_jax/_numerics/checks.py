@@ -24,8 +24,11 @@ NON_NEGATIVE = Domain("finite and at least 0", lambda x: (x >= 0) & (x < np.inf)
 NON_NEGATIVE_OR_INFINITE = Domain("at least 0", lambda x: x >= 0)
 POSITIVE = Domain("finite and positive", lambda x: (x > 0) & (x < np.inf))
 POSITIVE_OR_INFINITE = Domain("positive", lambda x: x > 0)
+LOGIT = Domain("finite or -inf", lambda x: x < np.inf)
 NOT_NAN = Domain("a number", lambda x: x == x)
 PROBABILITY = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
+BINARY = Domain("0 or 1", lambda x: (x == 0) | (x == 1))
+FRACTION = Domain("strictly between 0 and 1", lambda x: (x > 0) & (x < 1))
 
 
 def whole_numbers(largest: int) -> Domain:
@@ -81,11 +84,26 @@ def checked_scalar(name: str, value: Any, domain: Domain, dtype: np.dtype[Any]) 
     return array
 
 
-def checked_count(name: str, value: Any) -> int:
-    """A static, positive integer."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} must be a positive Python integer, but is {value!r}")
+def checked_count(name: str, value: Any, least: int = 1) -> int:
+    """A static integer, positive by default."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
+        kind = "positive Python integer" if least == 1 else f"Python integer of at least {least}"
+        raise ValueError(f"{name} must be a {kind}, but is {value!r}")
     return int(value)
+
+
+def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
+    """Refuse a static option that is not among the choices."""
+    if value not in choices:
+        raise ValueError(f"{name} must be one of {list(choices)}, but is {value!r}")
+
+
+def checked_vector(name: str, value: Any, domain: Domain, dtype: np.dtype[Any]) -> jax.Array:
+    """As `checked`, for one number in each row of one data set."""
+    array = checked(name, value, domain, dtype)
+    if array.ndim != 1:
+        raise ValueError(f"{name} must have shape (rows,), but has shape {array.shape}")
+    return array
 
 
 def checked_design(X: Any, dtype: np.dtype[Any]) -> jax.Array:

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from reliability_jax._numerics.memory import default_batch_size
+
 
 def even_chunk(total: int, largest: int) -> int:
     """The smallest chunk size that covers `total` in as few chunks as `largest` would."""
@@ -42,6 +44,13 @@ def map_chunks(fn: Callable[..., Any], *args: Any, size: int, axis: int = 0) -> 
 
     empty = jax.tree.map(allocate, jax.eval_shape(chunk, 0))
     return lax.fori_loop(0, -(-total // size), write, empty)
+
+
+def map_bounded(fn: Callable[..., Any], *args: Any) -> Any:
+    """`jax.vmap(fn)(*args)`, in chunks whose intermediate arrays stay within about 256 MiB."""
+    fn = jax.jit(fn)
+    first = jax.tree.map(lambda x: x[0], args)
+    return map_chunks(jax.vmap(fn), *args, size=default_batch_size(fn.trace(*first).jaxpr.jaxpr))
 
 
 def map_axes(fn: Callable[..., Any], count: int) -> Callable[..., Any]:

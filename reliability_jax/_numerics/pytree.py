@@ -1,9 +1,10 @@
-"""Pytree registration for classes that check their arguments."""
+"""Pytree registration, and operations on whole pytrees."""
 
 import dataclasses
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 
 T = TypeVar("T")
 
@@ -12,6 +13,21 @@ def set_fields(instance: T, **values: Any) -> T:
     """Fill in the fields of a frozen dataclass."""
     vars(instance).update(values)
     return instance
+
+
+def static(**options: Any) -> Any:
+    """A dataclass field that `jax.tree_util.register_dataclass` keeps out of the leaves."""
+    return dataclasses.field(metadata={"static": True}, **options)
+
+
+def select(condition: Any, if_true: T, if_false: T) -> T:
+    """One of two pytrees, by a scalar condition that may be traced."""
+    return jax.tree.map(lambda a, b: jnp.where(condition, a, b), if_true, if_false)
+
+
+def all_finite(tree: Any) -> jax.Array:
+    """Whether no leaf holds a NaN or an infinity."""
+    return jnp.array([jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(tree)]).all()
 
 
 def register_checked(cls: type[T]) -> type[T]:

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+_MOST_STEPS = 300
+
 
 def implicit_root(residual: Callable[[jax.Array], jax.Array], root: jax.Array) -> jax.Array:
     """A known root of `residual`, differentiable in whatever `residual` closes over.
@@ -35,3 +37,30 @@ def positive_root(
     # Halving in the logarithm settles one bit of exponent or mantissa at each step.
     _, root = lax.fori_loop(0, jnp.finfo(low.dtype).bits, halve, lax.stop_gradient((low, high)))
     return implicit_root(residual, root)
+
+
+def increasing_root(
+    residual: Callable[[jax.Array], jax.Array], low: jax.Array, high: jax.Array
+) -> jax.Array:
+    """Entry by entry, the root of a smooth, increasing `residual` between finite bounds.
+
+    Newton's method, with bisection wherever a step leaves the bracket or gains too little.
+    """
+    low, high = lax.stop_gradient((low, high))
+    eps = jnp.finfo(low.dtype).eps
+
+    def refine(state: Any) -> Any:
+        count, low, high, x, last_move, done = state
+        value, slope = lax.stop_gradient(jax.jvp(residual, (x,), (jnp.ones_like(x),)))
+        low, high = jnp.where(value < 0, x, low), jnp.where(value < 0, high, x)
+        newton = jnp.where(value == 0, x, x - value / slope)
+        gains = (low <= newton) & (newton <= high) & (2 * abs(newton - x) <= last_move)
+        following = jnp.where(gains, newton, low / 2 + high / 2)
+        move = abs(following - x)
+        # The first test serves roots at zero, where no relative step is small.
+        settled = (abs(value) <= 4 * eps) | ~(move > 2 * eps * abs(x))
+        return count + 1, low, high, jnp.where(done | settled, x, following), move, done | settled
+
+    start = 0, low, high, low / 2 + high / 2, high - low, jnp.zeros(low.shape, bool)
+    state = lax.while_loop(lambda s: (s[0] < _MOST_STEPS) & ~s[-1].all(), refine, start)
+    return implicit_root(residual, state[3])

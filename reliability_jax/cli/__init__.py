@@ -1,5 +1,7 @@
 """The `reliability-jax` command."""
 
+import atexit
+import gc
 import os
 from typing import Annotated
 
@@ -32,4 +34,8 @@ def main() -> None:
     # A command runs each program once or twice, so LLVM's last passes cost more than they save.
     # The user's own flags come later, and win.
     os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.getenv('XLA_FLAGS', '')}"
+    # Imports and tracing make millions of lasting objects. Searching them for cycles, on the way
+    # and again at exit, took a sixth of the run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
     app(prog_name="reliability-jax")

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +36,16 @@ class LinearPosterior:
     noise_std: jax.Array
     ridge: jax.Array
     _gram: Gram
+
+    @property
+    def prior_std(self) -> jax.Array:
+        """The prior that the fit assumed."""
+        return self.noise_std / jnp.sqrt(self.ridge)
+
+    @property
+    def moments(self) -> dict[str, tuple[jax.Array, jax.Array]]:
+        """{site: (mean, standard deviation)}, named as in `rj.models.linear`."""
+        return {"weights": (self.mean, jnp.sqrt(jnp.diagonal(self.covariance, 0, -2, -1)))}
 
     @property
     def covariance(self) -> jax.Array:
@@ -82,7 +93,7 @@ def linear(X: Numbers, y: Numbers, *, prior_std: Numbers, noise_std: Numbers) ->
         (Array([0.9252], dtype=float32), Array([3.3067], dtype=float32))
     """
     dtype = checks.float_dtype(X, y, prior_std, noise_std)
-    return _fit(
+    return fit_linear(
         *checked_rows(X, y, dtype),
         checks.checked_scalar("prior_std", prior_std, checks.POSITIVE_OR_INFINITE, dtype),
         checks.checked_scalar("noise_std", noise_std, checks.POSITIVE, dtype),
@@ -90,17 +101,45 @@ def linear(X: Numbers, y: Numbers, *, prior_std: Numbers, noise_std: Numbers) ->
 
 
 @jax.jit
-def _fit(X: jax.Array, y: jax.Array, prior_std: jax.Array, noise_std: jax.Array) -> LinearPosterior:
-    ridge = (noise_std / prior_std) ** 2
-    left, gram = factorise(X)
+def fit_linear(
+    X: jax.Array, y: jax.Array, prior_std: jax.Array, noise_std: jax.Array
+) -> LinearPosterior:
+    """`linear` for checked arguments."""
+    return solve_ridge(X, y, factorise(X), (noise_std / prior_std) ** 2).posterior(noise_std)
+
+
+class RidgeSolution(NamedTuple):
+    """All of a linear posterior that does not depend on the noise."""
+
+    mean: jax.Array
+    misfit: jax.Array  # |y - X mean|^2 + ridge |mean|^2
+    complexity: jax.Array  # log det(I + X'X / ridge)
+    ridge: jax.Array
+    gram: Gram
+    rows: int
+
+    def log_evidence(self, noise_std: jax.Array) -> jax.Array:
+        """log p(y | X)."""
+        normaliser = self.rows * (math.log(2 * math.pi) + 2 * jnp.log(noise_std))
+        return -(self.misfit / noise_std**2 + self.complexity + normaliser) / 2
+
+    def posterior(self, noise_std: jax.Array) -> LinearPosterior:
+        """The posterior at this noise."""
+        ok = self.gram.resolved(self.ridge) & jnp.isfinite(self.mean).all()
+        evidence = self.log_evidence(noise_std)
+        return LinearPosterior(self.mean, evidence, ok, noise_std, self.ridge, self.gram)
+
+
+def solve_ridge(
+    X: jax.Array, y: jax.Array, factors: tuple[jax.Array, Gram], ridge: jax.Array
+) -> RidgeSolution:
+    """From `factorise(X)`."""
+    left, gram = factors
     mean = coefficients(X, y, left, gram, ridge)
     misfit = jnp.sum((y - matmul(X, mean)) ** 2) + ridge * jnp.sum(mean**2)
     flat = ridge == 0
     complexity = jnp.where(flat, jnp.inf, log_det(gram, jnp.where(flat, 1, ridge)))
-    normaliser = len(y) * (math.log(2 * math.pi) + 2 * jnp.log(noise_std))
-    log_evidence = -(misfit / noise_std**2 + complexity + normaliser) / 2
-    ok = gram.resolved(ridge) & jnp.isfinite(mean).all()
-    return LinearPosterior(mean, log_evidence, ok, noise_std, ridge, gram)
+    return RidgeSolution(mean, misfit, complexity, ridge, gram, len(y))
 
 
 @jax.jit

@@ -1,35 +1,38 @@
 """The split of a prediction's uncertainty into noise and ignorance."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
-import jax.numpy as jnp
 
-from reliability_jax.predictive._normal import Normal
+from reliability_jax.predictive._kinds import Predictive, has_classes
 
 
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class Uncertainty:
-    """Variances for each row, with `total = aleatoric + epistemic`."""
+    """For each row, `total = aleatoric + epistemic`: variances, or entropies for classes."""
 
     total: jax.Array
     aleatoric: jax.Array
     epistemic: jax.Array
 
 
-def uncertainty(predictive: Normal) -> Uncertainty:
-    """Split each row's variance into noise (aleatoric) and what more data would remove (epistemic).
+def uncertainty(predictive: Predictive) -> Uncertainty:
+    """Split each row's uncertainty into noise (aleatoric) and what more data would remove.
 
-    The aleatoric part is the total less the epistemic part. So it is only known to within the
-    rounding error of the total, and is NaN where both are infinite.
+    For a mixture, the aleatoric part is the mean of its members' own. The epistemic part adds their
+    disagreement: the variance of their means, or for classes the mutual information. A single
+    distribution states its epistemic part, and the rest is aleatoric. That rest is only known to
+    within the rounding error of the total, and is NaN where both are infinite.
 
     Args:
-        predictive: Predictions of shape `(..., rows)`, which each part has too.
+        predictive: Predictions for rows of shape `(..., rows)`, which each part has too.
 
     Example:
         >>> rj.uncertainty(rj.Normal([0.0], [2.0], epistemic_variance=[1.0])).aleatoric
         Array([3.], dtype=float32)
     """
-    total, epistemic = predictive.variance, predictive.epistemic_variance
-    return Uncertainty(total, jnp.maximum(total - epistemic, 0), epistemic)
+    either: Any = predictive
+    total = either.entropy if has_classes(predictive) else either.variance
+    return Uncertainty(total, *predictive._parts())

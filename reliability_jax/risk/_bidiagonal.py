@@ -1,7 +1,7 @@
 """The terms of the risk for a bidiagonal design, by one pass over its pivots.
 
 Golub-Kahan bidiagonalisation, started at theta, turns a Gaussian X into a chain of independent
-chi-square variables x_k and y_k. docs/risk-methods.md has the recurrence.
+chi-square variables x_k and y_k. docs/methods.md has the recurrence.
 """
 
 from functools import partial

@@ -1,7 +1,7 @@
 """The mean eigenvalue density of a real Wishart matrix, as a quadrature rule.
 
 With m = min(n, d) and a = |n - d|, the density of the m nonzero eigenvalues of X'X is a sum of
-squared orthonormal Laguerre functions plus one correction term. docs/risk-methods.md derives it.
+squared orthonormal Laguerre functions plus one correction term. docs/methods.md derives it.
 """
 
 import math

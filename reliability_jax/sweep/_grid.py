@@ -13,7 +13,7 @@ from rich.progress import MofNCompleteColumn, Progress
 
 from reliability_jax._numerics.checks import checked_count
 from reliability_jax._numerics.maps import even_chunk
-from reliability_jax.sweep._memory import default_batch_size
+from reliability_jax._numerics.memory import default_batch_size
 from reliability_jax.sweep._plan import Plan, cell_key, make_plan
 from reliability_jax.sweep._results import Dims, Results, named_arrays
 

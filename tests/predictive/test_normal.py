@@ -43,7 +43,7 @@ def test_uncertainty_splits_the_variance():
         ({"scale": 0}, "scale must be positive"),
         ({"loc": [0, np.nan, 0]}, "loc must be finite"),
         ({"loc": LOC[:, None]}, r"loc \(3, 1\), scale \(3,\)"),
-        ({"epistemic_variance": 2}, "at most scale"),
+        ({"epistemic_variance": 2}, "at most the total"),
     ],
 )
 def test_bad_parameters(change, message):

@@ -8,7 +8,7 @@ import pytest
 import xarray as xr
 
 import reliability_jax as rj
-from reliability_jax.sweep._memory import default_batch_size
+from reliability_jax._numerics.memory import default_batch_size
 
 AXES = {"a": [1.0, 2.0, 3.0], "size": [2, 5], "b": np.array([10, 20])}
 

@@ -1,0 +1,92 @@
+"""The evidence lower bound."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.maps import map_bounded
+from reliability_jax.infer._target import log_density
+from reliability_jax.joint import LogJoint
+from reliability_jax.posterior import GaussianPosterior, Posterior
+from reliability_jax.posterior._base import DensityPosterior, Gradient, over_fits
+
+
+def elbo(
+    key: jax.Array, q: Posterior, joint: LogJoint, *, draws: int, gradient: str = "reparam"
+) -> jax.Array:
+    """An unbiased estimate of E_q[log p(z, data) - log q(z)] = log evidence - KL(q, posterior).
+
+    Its gradient in `q` and in the joint's data and hyperparameters is unbiased too. For a minibatch
+    estimate, pass `joint.minibatch(indices)`.
+
+    Args:
+        key: A random key.
+        q: A `GaussianPosterior` or `GuidePosterior`. The result has its leading axes.
+        joint: The log-joint.
+        draws: The number of draws of z.
+        gradient: "reparam" differentiates through the draws. "score" uses the score function with
+            a leave-one-out baseline, which needs no derivative of the model and two draws or more.
+
+    Example:
+        >>> joint = rj.log_joint(rj.models.normal_mean, {"y": [1.0, 2.0, 3.0]})
+        >>> exact = rj.GaussianPosterior(joint, [1.5], 0.5)
+        >>> print(f"{rj.infer.elbo(jax.random.key(0), exact, joint, draws=4):.4f}")
+        -5.9500
+    """
+    draws = checked_estimator(gradient, draws)
+    return _elbo(key, with_density(q, "q"), joint, draws, gradient == "score")
+
+
+def checked_estimator(gradient: str, draws: int) -> int:
+    """The number of draws, which must suit the gradient."""
+    checks.check_choice("gradient", gradient, ("reparam", "score"))
+    return checks.checked_count("draws", draws, 2 if gradient == "score" else 1)
+
+
+def with_density(q: Posterior, name: str) -> DensityPosterior:
+    """Refuse a posterior that is only a list of points."""
+    if not isinstance(q, DensityPosterior):
+        raise TypeError(f"{name} must be a Gaussian or a guide, not a {type(q).__name__}")
+    return q
+
+
+def log_ratios(
+    key: jax.Array, q: DensityPosterior, joint: LogJoint, draws: int
+) -> tuple[jax.Array, jax.Array]:
+    """Draws from q, and log p(z, data) - log q(z) for each."""
+
+    def one(key: jax.Array) -> tuple[jax.Array, jax.Array]:
+        vector, log_q = q._draw(key)
+        return vector, log_density(joint)(vector) - log_q
+
+    return map_bounded(one, jax.random.split(key, draws))
+
+
+def estimate(
+    key: jax.Array, q: DensityPosterior, joint: LogJoint, draws: int, gradient: Gradient
+) -> jax.Array:
+    """The ELBO of one fit. With "path", only the first derivative is right."""
+    if gradient == "total":
+        return log_ratios(key, q, joint, draws)[1].mean()
+    if gradient == "path" and isinstance(q, GaussianPosterior):
+        # Mirrored pairs cancel all the noise that a Gaussian posterior puts in the mean's gradient.
+        noise = jax.random.normal(key, (-(-draws // 2), *q.loc.shape), q.loc.dtype)
+        mirrored = jnp.concatenate([noise, -noise])[:draws]
+        vectors, log_q = jax.vmap(partial(q._from_noise, gradient=gradient))(mirrored)
+    else:
+        vectors, log_q = jax.vmap(partial(q._draw, gradient=gradient))(jax.random.split(key, draws))
+    log_p = map_bounded(log_density(joint), vectors)
+    if gradient == "path":
+        return jnp.mean(log_p - log_q)
+    ratios = log_p - lax.stop_gradient(log_q)
+    advantage = lax.stop_gradient(ratios - ratios.mean())
+    return ratios.mean() + jnp.sum(advantage * (log_q - lax.stop_gradient(log_q))) / (draws - 1)
+
+
+@partial(jax.jit, static_argnums=(3, 4))
+def _elbo(key: jax.Array, q: Posterior, joint: LogJoint, draws: int, score: bool) -> jax.Array:
+    one_fit = partial(estimate, draws=draws, gradient="score" if score else "total")
+    return over_fits(one_fit, key, q, joint)

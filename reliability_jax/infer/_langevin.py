@@ -1,0 +1,270 @@
+"""Stochastic-gradient MCMC: SGLD and SGHMC.
+
+BlackJAX's `sghmc` draws a new momentum at every call, which biases it and ignores the temperature.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple, TypeAlias
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers, checked_count, checked_scalar
+from reliability_jax._numerics.optimise import DENSE_LIMIT
+from reliability_jax.infer._diagnostics import FEWEST_DRAWS, ChainInfo, diagnose, extended
+from reliability_jax.infer._target import sampled, starts
+from reliability_jax.infer._whitening import frames, in_frame
+from reliability_jax.joint import LogJoint
+from reliability_jax.posterior import GaussianPosterior, SampledPosterior
+
+Schedule: TypeAlias = Callable[[jax.Array], Any]
+
+_PROBES = 32
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class LangevinInfo(ChainInfo):
+    """The report of `sgld` and `sghmc`. No check sees the bias of too large a step.
+
+    Attributes:
+        step_size: Each chain's first step size; in whitened coordinates if it was chosen for you.
+    """
+
+    step_size: jax.Array
+
+
+def sgld(
+    key: jax.Array,
+    joint: LogJoint,
+    *,
+    init: Any = None,
+    chains: int = 4,
+    warmup: int = 1000,
+    draws: int = 1000,
+    thin: int = 20,
+    batch_size: int | None = None,
+    step_size: Numbers | Schedule | None = None,
+    cycles: int | None = None,
+    warmup_temperature: Numbers = 1.0,
+) -> tuple[SampledPosterior, LangevinInfo]:
+    """Stochastic gradient Langevin dynamics: z += h grad log p(z) + sqrt(2h) noise.
+
+    Nothing is rejected, so the draws are biased. On N(0, 1), with gradient noise of variance v,
+    their variance is (1 + h v / 2) / (1 - h / 2). They have no gradient.
+
+    Args:
+        key, joint, init, chains, draws: As in `nuts`.
+        warmup: Steps that are not kept, at the start of each cycle.
+        thin: Steps for each draw that is kept.
+        batch_size: Rows for each step, by default all.
+        step_size: h, or a function from the step's number to h, such as an optax schedule. By
+            default each chain first finds a mode on all rows. It then works in the Laplace
+            approximation's coordinates, uses the mode's gradients as control variates, and takes
+            an h that inflates variances by about 3%. That needs at most 1,000 parameters.
+        cycles: Split the draws among this many cycles, over each of which the step size falls
+            along a cosine to 0 (Zhang, Li, Zhang, Chen and Wilson). Large steps change modes.
+        warmup_temperature: Scales the variance of the noise in the warm-ups. 0 makes them ascents.
+
+    Example:
+        >>> joint = rj.log_joint(rj.models.normal_mean, {"y": [1.0, 2.0, 3.0]}, rows="y")
+        >>> posterior, info = rj.infer.sgld(jax.random.key(0), joint, batch_size=2)
+        >>> print(f"{posterior.draws['mean'].mean():.1f} {posterior.draws['mean'].std():.1f}")
+        1.5 0.5
+    """
+    plan = _plan(warmup, draws, thin, batch_size, cycles, step_size)
+    return _sample(key, joint, init, chains, plan, step_size, warmup_temperature, None)
+
+
+def sghmc(
+    key: jax.Array,
+    joint: LogJoint,
+    *,
+    init: Any = None,
+    chains: int = 4,
+    warmup: int = 1000,
+    draws: int = 1000,
+    thin: int = 10,
+    batch_size: int | None = None,
+    step_size: Numbers | Schedule | None = None,
+    cycles: int | None = None,
+    warmup_temperature: Numbers = 1.0,
+    friction: Numbers = 1.0,
+) -> tuple[SampledPosterior, LangevinInfo]:
+    """Stochastic gradient Hamiltonian Monte Carlo, with a momentum p that lasts.
+
+    With c = exp(-friction h), a step is
+
+        p += h grad log p(z);  z += h p / 2;  p = c p + sqrt(1 - c^2) noise;  z += h p / 2
+
+    On N(0, 1) the variance is exactly 1 for any h < 2, plus about h v / (2 friction) for gradient
+    noise of variance v. The draws have no gradient.
+
+    Args:
+        key, joint, init, chains, warmup, draws, thin, batch_size, step_size, cycles,
+            warmup_temperature: As in `sgld`. This h is comparable to the square root of that one.
+        friction: The rate at which the momentum is forgotten.
+
+    Example:
+        >>> joint = rj.log_joint(rj.models.normal_mean, {"y": [1.0, 2.0, 3.0]})
+        >>> posterior, info = rj.infer.sghmc(jax.random.key(0), joint, step_size=0.2)
+        >>> print(f"{posterior.draws['mean'].mean():.1f} {posterior.draws['mean'].std():.1f}")
+        1.5 0.5
+    """
+    plan = _plan(warmup, draws, thin, batch_size, cycles, step_size)
+    return _sample(key, joint, init, chains, plan, step_size, warmup_temperature, friction)
+
+
+class _Plan(NamedTuple):
+    """What is static. `warmup` and `draws` are for one cycle."""
+
+    warmup: int
+    draws: int
+    thin: int
+    batch_size: int | None
+    cycles: int | None
+    schedule: Schedule | None
+
+
+def _plan(
+    warmup: int, draws: int, thin: int, batch_size: int | None, cycles: int | None, step_size: Any
+) -> _Plan:
+    each, left = divmod(
+        checked_count("draws", draws, FEWEST_DRAWS),
+        1 if cycles is None else checked_count("cycles", cycles),
+    )
+    if left:
+        raise ValueError(f"cycles must divide the {draws} draws, but is {cycles}")
+    warmup, thin = checked_count("warmup", warmup, 0), checked_count("thin", thin)
+    return _Plan(warmup, each, thin, batch_size, cycles, step_size if callable(step_size) else None)
+
+
+def _sample(
+    key: jax.Array,
+    joint: LogJoint,
+    init: Any,
+    chains: int,
+    plan: _Plan,
+    step_size: Any,
+    heat: Numbers,
+    friction: Numbers | None,
+) -> tuple[SampledPosterior, LangevinInfo]:
+    start_key, chain_key = jax.random.split(key)
+    positions = starts(start_key, joint, init, checked_count("chains", chains))
+    heat = checked_scalar("warmup_temperature", heat, checks.NON_NEGATIVE, joint.dtype)
+    if friction is not None:
+        friction = checked_scalar("friction", friction, checks.POSITIVE, joint.dtype)
+    if step_size is None:
+        if joint.size > DENSE_LIMIT:
+            raise ValueError(
+                f"give a step_size: it is chosen only up to {DENSE_LIMIT:,} parameters"
+            )
+        gaussians = frames(joint, positions)
+    else:
+        gaussians = _unit_frames(joint, positions)
+        given = 1.0 if plan.schedule else step_size
+        step_size = checked_scalar("step_size", given, checks.POSITIVE, joint.dtype)
+    traced = lax.stop_gradient((joint, gaussians, step_size, heat, friction))
+    posterior, first = _run(chain_key, *traced, plan)
+    return posterior, LangevinInfo(*extended(diagnose(posterior)), first)  # type: ignore[call-arg]
+
+
+@jax.jit
+def _unit_frames(joint: LogJoint, positions: jax.Array) -> GaussianPosterior:
+    return jax.vmap(lambda start: GaussianPosterior(joint, start, 1.0))(positions)
+
+
+@partial(jax.jit, static_argnames="plan")
+def _run(
+    key: jax.Array,
+    joint: LogJoint,
+    gaussians: GaussianPosterior,
+    step_size: jax.Array | None,
+    heat: jax.Array,
+    friction: jax.Array | None,
+    plan: _Plan,
+) -> tuple[SampledPosterior, jax.Array]:
+    chain = partial(_chain, joint, step_size, heat, friction, plan)
+    vectors, first = jax.vmap(chain)(jax.random.split(key, len(gaussians.loc)), gaussians)
+    return sampled(joint, vectors), first
+
+
+def _chain(
+    joint: LogJoint,
+    step_size: jax.Array | None,
+    heat: jax.Array,
+    friction: jax.Array | None,
+    plan: _Plan,
+    key: jax.Array,
+    frame: GaussianPosterior,
+) -> tuple[jax.Array, jax.Array]:
+    probe_key, momentum_key, steps_key = jax.random.split(key, 3)
+    origin = jnp.zeros_like(frame.loc)
+    gradient = _gradient_function(joint, frame, plan.batch_size, anchored=step_size is None)
+    peak = _choose_step(probe_key, gradient, origin, friction) if step_size is None else step_size
+    period = plan.warmup + plan.draws * plan.thin
+
+    def size_at(index: jax.Array) -> jax.Array:
+        size = peak * plan.schedule(index) if plan.schedule else peak
+        if plan.cycles:
+            size *= jnp.cos(jnp.pi / 2 * (index % period) / period) ** 2
+        return jnp.asarray(size, joint.dtype)
+
+    def step(index: jax.Array, state: Any) -> Any:
+        batch_key, noise_key = jax.random.split(jax.random.fold_in(steps_key, index))
+        (position, momentum), h = state, size_at(index)
+        noise = jax.random.normal(noise_key, origin.shape, origin.dtype)
+        noise *= jnp.where(index % period < plan.warmup, jnp.sqrt(heat), 1)
+        force = gradient(batch_key, position)
+        if friction is None:
+            return position + h * force + jnp.sqrt(2 * h) * noise, momentum
+        kicked = momentum + h * force
+        damped = jnp.exp(-friction * h) * kicked + jnp.sqrt(-jnp.expm1(-2 * friction * h)) * noise
+        return position + h * (kicked + damped) / 2, damped
+
+    def draw(carry: Any, number: jax.Array) -> tuple[Any, jax.Array]:
+        done, state = carry
+        end = (number // plan.draws + 1) * plan.warmup + (number + 1) * plan.thin
+        state = lax.fori_loop(done, end, step, state)
+        return (end, state), frame._colour(state[0])
+
+    numbers = jnp.arange(plan.draws * (plan.cycles or 1))
+    start = origin, jax.random.normal(momentum_key, origin.shape, origin.dtype)
+    return lax.scan(draw, (numbers[0], start), numbers)[1], size_at(numbers[0])
+
+
+def _gradient_function(
+    joint: LogJoint, frame: GaussianPosterior, batch_size: int | None, anchored: bool
+) -> Callable[[jax.Array, jax.Array], jax.Array]:
+    """An unbiased gradient in the frame. Anchored, a batch only estimates its change from 0."""
+    exact, origin = jax.grad(in_frame, argnums=2), jnp.zeros_like(frame.loc)
+    if batch_size is None:
+        return lambda _, white: exact(joint, frame, white)
+    at_origin = exact(joint, frame, origin) if anchored else None
+
+    def estimate(key: jax.Array, white: jax.Array) -> jax.Array:
+        batch = joint.subsample(key, batch_size)
+        value = exact(batch, frame, white)
+        return value if at_origin is None else value - exact(batch, frame, origin) + at_origin
+
+    return estimate
+
+
+def _choose_step(
+    key: jax.Array,
+    gradient: Callable[[jax.Array, jax.Array], jax.Array],
+    origin: jax.Array,
+    friction: jax.Array | None,
+) -> jax.Array:
+    """From the squared gradient at typical points: 1 for N(0, I), plus the noise of a batch."""
+    point_key, batch_key = jax.random.split(key)
+    points = jax.random.normal(point_key, (_PROBES, len(origin)), origin.dtype)
+    forces = lax.map(lambda probe: gradient(*probe), (jax.random.split(batch_key, _PROBES), points))
+    excess = jnp.nanmean((forces + points) ** 2, axis=0).max()
+    if friction is None:
+        return 0.06 / (1 + excess)
+    return 0.25 / (1 + 4 * excess / friction)

@@ -1,0 +1,131 @@
+"""The Gaussian at the mode."""
+
+import math
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.linalg import solve_triangular
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.optimise import (
+    DENSE_LIMIT,
+    Minimum,
+    cholesky,
+    hessian,
+    implicit_minimum,
+)
+from reliability_jax.infer._elbo import log_ratios
+from reliability_jax.infer._info import verdict
+from reliability_jax.infer._map import (
+    STEPS,
+    OptimumInfo,
+    find_mode,
+    negative_log_density,
+    optimum_problems,
+)
+from reliability_jax.infer._pareto import CHECK_DRAWS, judge_approximation
+from reliability_jax.infer._target import starts
+from reliability_jax.joint import LogJoint
+from reliability_jax.posterior import GaussianPosterior
+
+_LARGEST = 20_000
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class LaplaceInfo(OptimumInfo):
+    """The report of `laplace`. `log_density` is that of z, with the Jacobian.
+
+    Attributes:
+        log_evidence: log_density + log det(2 pi covariance) / 2.
+        pareto_k: The tail shape of the ratios p / q, or None if they were not drawn.
+    """
+
+    log_evidence: jax.Array
+    pareto_k: jax.Array | None
+
+
+def laplace(
+    key: jax.Array,
+    joint: LogJoint,
+    *,
+    init: Any = None,
+    optimizer: Any = None,
+    steps: int = STEPS,
+    check_draws: int = CHECK_DRAWS,
+) -> tuple[GaussianPosterior, LaplaceInfo]:
+    """N(z*, H^-1), where z* maximises `joint.log_density` and H is minus its Hessian there.
+
+    The mean, covariance and evidence differentiate implicitly in the data and hyperparameters.
+    H is dense, and at most 20,000 parameters are taken. If it is not positive definite, the
+    covariance is NaN and `info.ok` is false.
+
+    Args:
+        key, joint, init, optimizer, steps: As in `map_estimate`.
+        check_draws: Draws with which to test the Gaussian against the posterior. 0 skips the test.
+
+    Example:
+        >>> joint = rj.log_joint(rj.models.normal_mean, {"y": [1.0, 2.0, 3.0]})
+        >>> posterior, info = rj.infer.laplace(jax.random.key(0), joint)
+        >>> posterior.loc, posterior.std
+        (Array([1.5], dtype=float32), Array([0.5], dtype=float32))
+    """
+    start_key, check_key = jax.random.split(key)
+    start = starts(start_key, joint, init)
+    if joint.size > _LARGEST:
+        raise ValueError(f"laplace takes {_LARGEST:,} parameters, not {joint.size:,}: use vi")
+    found = find_mode(joint, start, optimizer, checks.checked_count("steps", steps, 0), True)
+    return _result(check_key, joint, found, checks.checked_count("check_draws", check_draws, 0))
+
+
+def rough_gaussian(joint: LogJoint, start: jax.Array) -> GaussianPosterior:
+    """The posterior's place and shape, for other methods to begin from. It has no derivative.
+
+    It is the Laplace approximation if that is affordable and exists, and else N(start, 0.1^2 I).
+    """
+    joint, start = lax.stop_gradient((joint, start))
+    if joint.size > DENSE_LIMIT:
+        return narrow_gaussian(joint, start)
+    return _or_narrow(joint, find_mode(joint, start, None, STEPS, True), start)
+
+
+@jax.jit
+def narrow_gaussian(joint: LogJoint, start: jax.Array) -> GaussianPosterior:
+    """N(start, 0.1^2 I)."""
+    return GaussianPosterior(joint, start, 0.1)
+
+
+def _gaussian_at(joint: LogJoint, mode: jax.Array) -> GaussianPosterior:
+    curvature = hessian(negative_log_density(joint, jacobian=True), mode)
+    # Factorising in reverse order makes the inverse's factor lower triangular.
+    lower = jnp.flip(cholesky(jnp.flip(curvature))).T
+    scale = solve_triangular(lower, jnp.eye(joint.size, dtype=joint.dtype), lower=True)
+    return GaussianPosterior(joint, mode, jnp.tril(scale))
+
+
+@jax.jit
+def _or_narrow(joint: LogJoint, found: Minimum, start: jax.Array) -> GaussianPosterior:
+    q, narrow = _gaussian_at(joint, found.x), narrow_gaussian(joint, start)
+    usable = found.converged & jnp.isfinite(q.scale).all()
+    return q._with(jnp.where(usable, q.loc, start), jnp.where(usable, q.scale, narrow._factor))
+
+
+@partial(jax.jit, static_argnames="check_draws")
+def _result(
+    key: jax.Array, joint: LogJoint, found: Minimum, check_draws: int
+) -> tuple[GaussianPosterior, LaplaceInfo]:
+    objective = negative_log_density(joint, jacobian=True)
+    q = _gaussian_at(joint, implicit_minimum(objective, found.x))
+    value, curved = -objective(q.loc), found.curved & jnp.isfinite(q.scale).all()
+    log_evidence = value + q._log_volume + joint.size * math.log(2 * math.pi) / 2
+    problems, shape = optimum_problems(found._replace(curved=curved), value), None
+    if check_draws:
+        ratios = log_ratios(key, *lax.stop_gradient((q, joint)), check_draws)[1]
+        shape, misses = judge_approximation(ratios)
+        problems["pareto_k"] = curved & misses
+    checked = verdict(**problems)
+    return q, LaplaceInfo(*checked, value, found.steps, found.distance, log_evidence, shape)

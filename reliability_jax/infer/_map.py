@@ -1,0 +1,100 @@
+"""The most probable parameters."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.optimise import Minimum, Objective, implicit_minimum, minimise
+from reliability_jax.infer._info import Info, verdict
+from reliability_jax.infer._target import starts
+from reliability_jax.joint import LogJoint
+from reliability_jax.posterior import PointPosterior
+from reliability_jax.posterior._coordinates import Coordinates
+
+STEPS = 1000
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class OptimumInfo(Info):
+    """The report of `map_estimate`.
+
+    Attributes:
+        log_density: The maximised value.
+        steps: The optimiser's steps.
+        distance: How far Newton's method puts the true optimum, in posterior standard deviations.
+    """
+
+    log_density: jax.Array
+    steps: jax.Array
+    distance: jax.Array
+
+
+def map_estimate(
+    key: jax.Array, joint: LogJoint, *, init: Any = None, optimizer: Any = None, steps: int = STEPS
+) -> tuple[PointPosterior, OptimumInfo]:
+    """A local maximum of log p(theta, data) over the constrained parameters, with no Jacobian.
+
+    For maximum likelihood, pass `joint.tempered(prior=0)`. The result differentiates implicitly in
+    the data and hyperparameters, whichever optimiser found it.
+
+    Args:
+        key: Picks the start.
+        joint: The log-joint.
+        init: An unconstrained start, in place of `joint.init(key)`.
+        optimizer: An optax optimiser, which takes all the steps. By default L-BFGS runs until it
+            stalls, and Newton's method finishes.
+        steps: The most steps to take.
+
+    Example:
+        >>> joint = rj.log_joint(rj.models.beta_bernoulli, {"y": [1, 1, 0]})
+        >>> posterior, info = rj.infer.map_estimate(jax.random.key(0), joint)
+        >>> print(f"{posterior.params['p']:.4f} {info.ok}")
+        0.6667 True
+    """
+    steps = checks.checked_count("steps", steps, 0)
+    found = find_mode(joint, starts(key, joint, init), optimizer, steps, jacobian=False)
+    return _result(joint, found)
+
+
+def negative_log_density(joint: LogJoint, *, jacobian: bool) -> Objective:
+    """Of z with the Jacobian, or of the constrained parameters without it."""
+
+    def objective(vector: jax.Array) -> jax.Array:
+        terms = joint._terms(joint.unflatten(vector))
+        return -(terms.prior + terms.rows.sum() + (terms.log_jacobian if jacobian else 0))
+
+    return objective
+
+
+@partial(jax.jit, static_argnames=("optimizer", "steps", "jacobian"))
+def find_mode(
+    joint: LogJoint, start: jax.Array, optimizer: Any, steps: int, jacobian: bool
+) -> Minimum:
+    """The search, with no derivative. Methods that begin with it share its compilation."""
+    objective = negative_log_density(lax.stop_gradient(joint), jacobian=jacobian)
+    return minimise(objective, start, steps, optimizer)
+
+
+def optimum_problems(found: Minimum, log_density: jax.Array) -> dict[str, jax.Array]:
+    """What can go wrong with a search."""
+    return {
+        "not_finite": ~jnp.isfinite(log_density),
+        "hessian": ~found.curved,
+        "not_converged": found.curved & ~found.converged,
+    }
+
+
+@jax.jit
+def _result(joint: LogJoint, found: Minimum) -> tuple[PointPosterior, OptimumInfo]:
+    objective = negative_log_density(joint, jacobian=False)
+    mode = implicit_minimum(objective, found.x)
+    value = -objective(mode)
+    checked = verdict(**optimum_problems(found, value))
+    info = OptimumInfo(*checked, value, found.steps, found.distance)
+    return PointPosterior(Coordinates.of(joint), mode), info

@@ -1,0 +1,136 @@
+"""Microcanonical Langevin Monte Carlo, on BlackJAX's kernel and tuning."""
+
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import blackjax
+import jax
+from jax import lax
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers, checked_count
+from reliability_jax.infer._diagnostics import FEWEST_DRAWS, ChainInfo, diagnose, extended
+from reliability_jax.infer._target import sampled, starts, widened
+from reliability_jax.infer._whitening import frames, in_frame
+from reliability_jax.joint import LogJoint
+from reliability_jax.posterior import GaussianPosterior, SampledPosterior
+
+# The last part of the tuning stores its positions, so it does not grow past this.
+_LONGEST_RECORD = 300
+_ENERGY_SLACK = 20
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class MclmcInfo(ChainInfo):
+    """The report of `mclmc`.
+
+    Attributes:
+        divergences: How many steps after the warm-up were not finite. Any fails.
+        energy_variance: The worst chain's mean squared energy error for each dimension. Twenty
+            times its target fails.
+        step_size, decoherence_length: For each chain.
+    """
+
+    divergences: jax.Array
+    energy_variance: jax.Array
+    step_size: jax.Array
+    decoherence_length: jax.Array
+
+
+def mclmc(
+    key: jax.Array,
+    joint: LogJoint,
+    *,
+    init: Any = None,
+    chains: int = 4,
+    warmup: int = 2000,
+    draws: int = 1000,
+    thin: int = 5,
+    energy_variance: Numbers = 1e-4,
+) -> tuple[SampledPosterior, MclmcInfo]:
+    """MCLMC (Robnik, De Luca, Silverstein and Seljak): two gradients a step, and no rejections.
+
+    So its draws have a small bias, and no gradient. It needs two parameters or more. With at most
+    1,000, each chain first finds a mode, and works in the Laplace approximation's coordinates.
+
+    Args:
+        key, joint, init, chains, warmup, draws: As in `nuts`.
+        thin: Steps for each draw that is kept.
+        energy_variance: The energy error for each dimension that the step size is tuned to. The
+            bias falls with it.
+
+    Example:
+        >>> joint = rj.log_joint(rj.models.linear, {"x": jnp.eye(2), "y": [2.0, 4.0]})
+        >>> posterior, info = rj.infer.mclmc(jax.random.key(0), joint)
+        >>> posterior.draws["weights"].mean(axis=(0, 1)).round()
+        Array([1., 2.], dtype=float32)
+    """
+    start_key, chain_key = jax.random.split(key)
+    positions = starts(start_key, joint, init, checked_count("chains", chains))
+    if joint.size < 2:
+        raise ValueError("mclmc needs two parameters or more, but the joint has one: use nuts")
+    target = checks.checked_scalar("energy_variance", energy_variance, checks.POSITIVE, joint.dtype)
+    lengths = (
+        checked_count("warmup", warmup, 20),
+        checked_count("draws", draws, FEWEST_DRAWS),
+        checked_count("thin", thin),
+    )
+    traced = lax.stop_gradient((joint, frames(joint, positions), target))
+    posterior, failures, errors, *tuned = _run(chain_key, *traced, *lengths)
+    count, error = failures.sum(), errors.max()
+    fields = extended(
+        diagnose(posterior), divergences=count > 0, energy=~(error <= _ENERGY_SLACK * target)
+    )
+    return posterior, MclmcInfo(*fields, count, error, *tuned)  # type: ignore[call-arg]
+
+
+@partial(jax.jit, static_argnums=(4, 5, 6))
+def _run(
+    key: jax.Array,
+    joint: LogJoint,
+    gaussians: GaussianPosterior,
+    target: jax.Array,
+    warmup: int,
+    draws: int,
+    thin: int,
+) -> tuple[Any, ...]:
+    # Tuning traces the kernel four times over, unless it is a function that jit knows again.
+    kernel = jax.jit(blackjax.mclmc.build_kernel(), static_argnames="logdensity_fn")
+    last = min(0.3, _LONGEST_RECORD / warmup)
+
+    def chain(key: jax.Array, frame: GaussianPosterior) -> tuple[jax.Array, ...]:
+        start_key, momentum_key, tuning_key, steps_key = jax.random.split(key, 4)
+        density = partial(in_frame, joint, frame)
+        state = blackjax.mclmc.init(
+            jax.random.normal(start_key, (joint.size,)), density, momentum_key
+        )
+        state, tuned, _ = blackjax.mclmc_find_L_and_step_size(
+            kernel,
+            warmup,
+            state,
+            tuning_key,
+            logdensity_fn=density,
+            frac_tune1=0.4 * (1 - last),
+            frac_tune2=0.45 * (1 - last),
+            frac_tune3=last,
+            desired_energy_var=widened(target),
+        )
+
+        def step(state: Any, key: jax.Array) -> tuple[Any, Any]:
+            state, info = kernel(rng_key=key, state=state, logdensity_fn=density, **tuned._asdict())
+            return state, (~info.nonans, info.energy_change**2 / joint.size)
+
+        def draw(state: Any, key: jax.Array) -> tuple[Any, Any]:
+            state, (failed, errors) = lax.scan(step, state, jax.random.split(key, thin))
+            vector = frame._colour(state.position.astype(joint.dtype))
+            return state, (vector, failed.sum(), errors.mean())
+
+        _, (vectors, failed, errors) = lax.scan(draw, state, jax.random.split(steps_key, draws))
+        figures = (x.astype(joint.dtype) for x in (errors.mean(), tuned.step_size, tuned.L))
+        return vectors, failed.sum(), *figures
+
+    with jax.numpy_rank_promotion("allow"):
+        vectors, *rest = jax.vmap(chain)(jax.random.split(key, len(gaussians.loc)), gaussians)
+    return sampled(joint, vectors), *rest

@@ -1,0 +1,41 @@
+"""Pareto-smoothed importance weights (Vehtari, Simpson, Gelman, Yao and Gabry)."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from blackjax.diagnostics import psis_weights
+from jax.scipy.special import logsumexp
+
+CHECK_DRAWS = 2000
+
+
+def smoothed(log_ratios: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """Normalised log weights, and the shape k of their tail. A NaN ratio has no weight."""
+    log_ratios = jnp.where(jnp.isnan(log_ratios), -jnp.inf, log_ratios)
+    log_weights, shape = (x.astype(log_ratios.dtype) for x in psis_weights(log_ratios))
+    plain = jax.nn.log_softmax(log_ratios)
+    # With no weight far above the mean there is no tail, and a fit to rounding means nothing.
+    flat = plain.max() + math.log(len(plain)) < 0.1
+    return jnp.where(flat, plain, log_weights), jnp.where(flat, 0, shape)
+
+
+def too_heavy(shape: jax.Array, draws: int) -> jax.Array:
+    """Whether this many draws cannot be trusted at this k. NaN cannot."""
+    return ~(shape <= min(0.7, 1 - 1 / math.log10(max(draws, 2))))
+
+
+def effective_size(log_weights: jax.Array) -> jax.Array:
+    """(sum w)^2 / sum w^2."""
+    return jnp.exp(-logsumexp(2 * jax.nn.log_softmax(log_weights)))
+
+
+def judge_approximation(log_ratios: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """k, and whether q misses part of the posterior.
+
+    A Gaussian has too light a tail for nearly any skewed posterior, however close it is. So the
+    weights must also be uneven enough to waste half of the draws.
+    """
+    log_weights, shape = smoothed(log_ratios)
+    even = effective_size(log_weights) >= len(log_ratios) / 2
+    return shape, too_heavy(shape, len(log_ratios)) & ~even

@@ -1,0 +1,215 @@
+"""Tempered sequential Monte Carlo, with moves that tune themselves."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any, NamedTuple
+
+import blackjax
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.special import logsumexp
+
+from reliability_jax._numerics.checks import checked_count
+from reliability_jax._numerics.maps import map_bounded
+from reliability_jax._numerics.roots import positive_root
+from reliability_jax._numerics.svd import matmul
+from reliability_jax.infer._importance import resampled
+from reliability_jax.infer._info import Info, verdict
+from reliability_jax.infer._pareto import effective_size
+from reliability_jax.infer._proposals import around_the_mode, prior_if_drawable
+from reliability_jax.infer._target import check_joint, log_density, sampled, widened
+from reliability_jax.joint import LogJoint
+from reliability_jax.posterior import GaussianPosterior, SampledPosterior
+
+_KEPT_SHARE = 0.7  # of the effective particles, at each stage
+_ACCEPTANCE = 0.7
+_LEAPFROG_STEPS = 5
+_FORGOTTEN = 0.2  # the correlation with their old places at which particles have moved enough
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class SmcInfo(Info):
+    """The report of `smc`.
+
+    Attributes:
+        log_evidence: The estimate of the log evidence.
+        log_evidence_error: Its standard error if the moves mix fully, and so a lower bound.
+        stages: How many temperatures were needed.
+        moved: The smallest share of particles that moved in a stage. Below one half fails.
+    """
+
+    log_evidence: jax.Array
+    log_evidence_error: jax.Array
+    stages: jax.Array
+    moved: jax.Array
+
+
+def smc(
+    key: jax.Array,
+    joint: LogJoint,
+    *,
+    init: Any = None,
+    proposal: GaussianPosterior | None = None,
+    draws: int = 2000,
+    max_stages: int = 200,
+    max_moves: int = 10,
+) -> tuple[SampledPosterior, SmcInfo]:
+    """Carry particles from a proposal q to the posterior through q^(1 - t) p(z, data)^t.
+
+    Each stage raises t as far as keeps 70% of the effective particles, resamples, and moves them by
+    HMC in the coordinates of their own covariance. From the prior it weighs separate modes rightly.
+    The posterior is one chain of equally weighted draws, and has no gradient.
+
+    Args:
+        key: A random key.
+        joint: The log-joint.
+        init: An unconstrained start for the search, if the prior cannot be drawn from.
+        proposal: By default the prior. If that is improper or only a function, it is the Laplace
+            approximation with Student-t tails, which may miss other modes.
+        draws: The number of particles.
+        max_stages: The most temperatures to use.
+        max_moves: The most moves in a stage. They stop once the particles have decorrelated.
+
+    Example:
+        >>> joint = rj.log_joint(rj.models.beta_bernoulli, {"y": [1, 1, 0]})
+        >>> posterior, info = rj.infer.smc(jax.random.key(0), joint)
+        >>> print(f"1 in {jnp.exp(-info.log_evidence):.0f}")
+        1 in 12
+    """
+    check_joint(joint)
+    start_key, run_key = jax.random.split(key)
+    if not isinstance(proposal, GaussianPosterior | None):
+        raise TypeError(f"proposal must be a GaussianPosterior, not a {type(proposal).__name__}")
+    base = proposal or prior_if_drawable(joint) or around_the_mode(start_key, joint, init)
+    base._require_fit_of(joint, "proposal")
+    sizes = (
+        checked_count("draws", draws, 25),
+        checked_count("max_stages", max_stages),
+        checked_count("max_moves", max_moves),
+    )
+    return _run(run_key, *lax.stop_gradient((joint, base)), *sizes)
+
+
+class _Stage(NamedTuple):
+    number: jax.Array
+    power: jax.Array
+    particles: jax.Array
+    step_size: jax.Array
+    log_evidence: jax.Array
+    variance: jax.Array
+    moved: jax.Array
+
+
+@partial(jax.jit, static_argnums=(3, 4, 5))
+def _run(
+    key: jax.Array, joint: LogJoint, base: Any, draws: int, max_stages: int, max_moves: int
+) -> tuple[SampledPosterior, SmcInfo]:
+    draw_key, stages_key = jax.random.split(key)
+    target = log_density(joint)
+
+    def advance(stage: _Stage) -> _Stage:
+        pick_key, move_key = jax.random.split(jax.random.fold_in(stages_key, stage.number))
+        ratios = map_bounded(lambda v: target(v) - base._log_prob(v), stage.particles)
+        ratios = jnp.where(jnp.isfinite(ratios), ratios, -jnp.inf)
+        rest = 1 - stage.power
+
+        def shortfall(rise: jax.Array) -> jax.Array:
+            return _KEPT_SHARE * draws - effective_size(rise * ratios)
+
+        rise = positive_root(shortfall, 1e-30 * rest, rest)
+        power = jnp.where(rise >= rest, 1, stage.power + rise)
+        log_weights = rise * ratios
+
+        def density(vector: jax.Array) -> jax.Array:
+            return power * target(vector) + (1 - power) * base._log_prob(vector)
+
+        particles = resampled(pick_key, stage.particles, log_weights)
+        particles, step_size, moved = _move(
+            move_key, density, particles, stage.step_size, max_moves
+        )
+        return _Stage(
+            stage.number + 1,
+            power,
+            particles,
+            step_size,
+            stage.log_evidence + logsumexp(log_weights) - math.log(draws),
+            stage.variance + jnp.maximum(1 / effective_size(log_weights) - 1 / draws, 0),
+            jnp.minimum(stage.moved, moved),
+        )
+
+    def unfinished(stage: _Stage) -> jax.Array:
+        return (stage.power < 1) & (stage.number < max_stages) & jnp.isfinite(stage.log_evidence)
+
+    zero = jnp.zeros((), joint.dtype)
+    first = _Stage(
+        jnp.asarray(0), zero, base._vectors(draw_key, draws), zero + 0.5, zero, zero, zero + 1
+    )
+    last = lax.while_loop(unfinished, advance, first)
+    checked = verdict(
+        not_finite=~jnp.isfinite(last.log_evidence),
+        unfinished=last.power < 1,
+        stuck=last.moved < 0.5,
+    )
+    info = SmcInfo(*checked, last.log_evidence, jnp.sqrt(last.variance), last.number, last.moved)
+    return sampled(joint, last.particles[None]), info
+
+
+def _move(
+    key: jax.Array,
+    density: Callable[[jax.Array], jax.Array],
+    particles: jax.Array,
+    step_size: jax.Array,
+    max_moves: int,
+) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """The moved particles, the tuned step size, and the share that moved at all."""
+    (count, size), dtype = particles.shape, particles.dtype
+    factor, kernel = _spread(particles), blackjax.hmc.build_kernel()
+
+    def place(origin: jax.Array, shift: jax.Array) -> jax.Array:
+        shift = shift.astype(dtype)
+        return origin + (factor * shift if factor.ndim == 1 else matmul(factor, shift))
+
+    def one(key: jax.Array, origin: jax.Array, step_size: jax.Array) -> tuple[jax.Array, ...]:
+        jitter_key, step_key = jax.random.split(key)
+        # Steps of many sizes serve modes of many widths, and cannot resonate.
+        jittered = step_size * jnp.exp(jax.random.uniform(jitter_key, minval=-1.5, maxval=0.5))
+
+        def local(shift: jax.Array) -> jax.Array:
+            return widened(density(place(origin, shift)))
+
+        state = blackjax.hmc.init(jnp.zeros(size), local)
+        state, info = kernel(step_key, state, local, jittered, jnp.ones(size), _LEAPFROG_STEPS)
+        return place(origin, state.position), info.is_accepted
+
+    def sweep(carry: Any) -> Any:
+        number, _, current, step_size, moved = carry
+        keys = jax.random.split(jax.random.fold_in(key, number), count)
+        with jax.numpy_rank_promotion("allow"):
+            current, accepted = map_bounded(partial(one, step_size=step_size), keys, current)
+        step_size *= jnp.exp(2 * (accepted.mean(dtype=dtype) - _ACCEPTANCE))
+        before, after = (
+            jax.nn.standardize(x, 0, algorithm="stable", epsilon=0) for x in (particles, current)
+        )
+        forgotten = jnp.mean(before * after, axis=0).max() < _FORGOTTEN
+        return number + 1, forgotten, current, step_size, moved | accepted
+
+    start = 0, False, particles, step_size, jnp.zeros(count, bool)
+    _, _, current, step_size, moved = lax.while_loop(
+        lambda carry: (carry[0] < max_moves) & ~carry[1], sweep, start
+    )
+    return current, step_size, moved.mean(dtype=dtype)
+
+
+def _spread(particles: jax.Array) -> jax.Array:
+    """A factor of the particles' covariance, or their spreads if they are too few for that."""
+    count, size = particles.shape
+    stds = particles.std(axis=0)
+    if count < 10 * size:
+        return stds
+    unit = (particles - particles.mean(axis=0)[None]) / stds[None]
+    jitter = 10 * size * jnp.finfo(stds.dtype).eps * jnp.eye(size, dtype=stds.dtype)
+    return stds[:, None] * jnp.linalg.cholesky(matmul(unit.T, unit) / count + jitter)

@@ -1,0 +1,50 @@
+"""A log-joint as a function of one vector, and where to start on it."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from reliability_jax.joint import LogJoint
+from reliability_jax.posterior import SampledPosterior
+from reliability_jax.posterior._coordinates import Coordinates
+
+
+def check_joint(joint: LogJoint) -> None:
+    """Refuse anything but one joint."""
+    if not isinstance(joint, LogJoint):
+        raise TypeError(f"joint must come from rj.log_joint, not be a {type(joint).__name__}")
+    if joint.prior_power.ndim:
+        raise ValueError(f"the joint has the leading axes {joint.prior_power.shape}: use jax.vmap")
+
+
+def log_density(joint: LogJoint) -> Callable[[jax.Array], jax.Array]:
+    """The model runs in its own dtype, and the result has the vector's."""
+    return lambda vector: joint.log_density(joint.unflatten(vector)).astype(vector.dtype)
+
+
+def widened(vector: jax.Array) -> jax.Array:
+    """In JAX's default float type, which BlackJAX and optax give to their own state."""
+    return vector.astype(jnp.result_type(float))
+
+
+def starts(key: jax.Array, joint: LogJoint, init: Any, chains: int | None = None) -> jax.Array:
+    """`(chains, size)`, or `(size,)` without chains."""
+    check_joint(joint)
+    lead = () if chains is None else (chains,)
+    if init is None:
+        return _random_starts(key, joint, chains) if lead else joint.flatten(joint.init(key))
+    vectors = joint._layout.flatten(init, "init")
+    if vectors.shape[:-1] not in ((), lead):
+        raise ValueError(f"init has the leading axes {vectors.shape[:-1]}, not () or {lead}")
+    return jnp.broadcast_to(vectors, (*lead, joint.size))
+
+
+def sampled(joint: LogJoint, chains: jax.Array) -> SampledPosterior:
+    """The posterior of draws `(chains, draws, size)`."""
+    return SampledPosterior(Coordinates.of(joint), chains.astype(joint.dtype))
+
+
+def _random_starts(key: jax.Array, joint: LogJoint, chains: Any) -> jax.Array:
+    return joint.flatten(jax.vmap(joint.init)(jax.random.split(key, chains)))

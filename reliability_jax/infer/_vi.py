@@ -1,0 +1,203 @@
+"""Variational inference by stochastic gradient ascent."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import optax
+from jax import lax
+from jax.flatten_util import ravel_pytree
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.optimise import update
+from reliability_jax.infer import _families
+from reliability_jax.infer._elbo import checked_estimator, estimate, log_ratios
+from reliability_jax.infer._info import Info, verdict
+from reliability_jax.infer._laplace import narrow_gaussian, rough_gaussian
+from reliability_jax.infer._pareto import CHECK_DRAWS, judge_approximation
+from reliability_jax.infer._target import check_joint, starts
+from reliability_jax.joint import LogJoint
+from reliability_jax.posterior import GaussianPosterior, GuidePosterior, Posterior
+
+_LEARNING_RATE = 0.05
+_FARTHEST = 0.3
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class ViInfo(Info):
+    """The report of `vi`.
+
+    Attributes:
+        elbo, elbo_error: The final ELBO on all rows, and its Monte Carlo standard error.
+        elbo_trace: The noisy estimate before each step, `(steps,)`.
+        distance: How far the best member of the family surely still is along any one parameter,
+            in units of q's own spread. Above 0.3 the fit has not converged.
+        pareto_k: The tail shape of the ratios p / q.
+        path: With `keep_every`, q at the start and after each such stretch, as a batch of fits.
+    """
+
+    elbo: jax.Array
+    elbo_error: jax.Array
+    elbo_trace: jax.Array
+    distance: jax.Array
+    pareto_k: jax.Array
+    path: Posterior | None
+
+
+def vi(
+    key: jax.Array,
+    joint: LogJoint,
+    *,
+    init: Any = None,
+    family: str | Callable[..., Any] = "mean_field",
+    optimizer: Any = None,
+    steps: int = 2000,
+    draws: int | None = None,
+    batch_size: int | None = None,
+    gradient: str = "reparam",
+    keep_every: int | None = None,
+    check_draws: int = CHECK_DRAWS,
+) -> tuple[Any, ViInfo]:
+    """The q that maximises the ELBO, and so minimises KL(q, posterior).
+
+    The fit has no gradient. Differentiating `elbo` at the fitted q gives the gradient of the
+    maximised bound in the hyperparameters. `info.ok` is false if the optimiser has not converged,
+    and also if it has, but the family misses part of the posterior; `info.problems` says which.
+
+    Args:
+        key: A random key.
+        joint: The log-joint.
+        init: For the Gaussian families, a `GaussianPosterior`, or a z with a spread of 0.1. By
+            default it is the Laplace approximation, where that exists, has at most 1,000
+            parameters and may use the model's gradient. Steps are in units of its spread.
+        family: "mean_field" or "full_rank" for a `GaussianPosterior`; or a NumPyro guide, which
+            takes the model's arguments and may be automatic, for a `GuidePosterior`.
+        optimizer: An optax optimiser. By default Adam, with a rate of 0.05 that decays to 0.
+        steps: The number of steps.
+        draws: Draws for each step: by default 8, or 64 with the score function.
+        batch_size: Rows for each step, by default all.
+        gradient: "reparam" or "score", as in `elbo`.
+        keep_every: Keep q along the way, in `info.path`. It must divide `steps`.
+        check_draws: Draws, each on all rows, for the final ELBO and the checks.
+
+    Example:
+        >>> joint = rj.log_joint(rj.models.normal_mean, {"y": [1.0, 2.0, 3.0]})
+        >>> posterior, info = rj.infer.vi(jax.random.key(0), joint)
+        >>> print(f"{posterior.loc[0]:.2f} {posterior.std[0]:.2f} {info.elbo:.2f}")
+        1.50 0.50 -5.95
+    """
+    check_joint(joint)
+    default_draws = 64 if gradient == "score" else 8
+    settings = _Settings(
+        family,
+        optimizer,
+        checks.checked_count("steps", steps),
+        checked_estimator(gradient, default_draws if draws is None else draws),
+        batch_size,
+        gradient == "score",
+        keep_every,
+        checks.checked_count("check_draws", check_draws, 25),
+    )
+    if keep_every is not None and steps % checks.checked_count("keep_every", keep_every):
+        raise ValueError(f"keep_every must divide the {steps} steps, but is {keep_every}")
+    start_key, fit_key = jax.random.split(key)
+    start = _start(start_key, joint, init, settings)
+    return _fit(fit_key, *lax.stop_gradient((joint, start)), settings)
+
+
+@dataclass(frozen=True)
+class _Settings:
+    family: Any
+    optimizer: Any
+    steps: int
+    draws: int
+    batch_size: int | None
+    score: bool
+    keep_every: int | None
+    check_draws: int
+
+
+def _start(key: jax.Array, joint: LogJoint, init: Any, settings: _Settings) -> Any:
+    if callable(settings.family):
+        if init is not None:
+            raise ValueError("a guide starts from its own parameters, so it takes no init")
+        return None
+    checks.check_choice("family", settings.family, _families.FAMILIES)
+    if isinstance(init, GaussianPosterior):
+        init._require_fit_of(joint, "init")
+        return init
+    search = init is None and not settings.score
+    return (rough_gaussian if search else narrow_gaussian)(joint, starts(key, joint, init))
+
+
+@partial(jax.jit, static_argnames="settings")
+def _fit(key: jax.Array, joint: LogJoint, start: Any, settings: _Settings) -> tuple[Any, ViInfo]:
+    guide_key, steps_key, check_key = jax.random.split(key, 3)
+    build: Callable[[Any], Any]
+    if start is None:
+        free, build = GuidePosterior.parameterise(guide_key, joint, settings.family)
+    else:
+        free, build = _families.parameterise(start, settings.family)
+    optimizer = settings.optimizer
+    if optimizer is None:
+        # A short memory for squares, since the first gradients can be huge.
+        schedule = optax.cosine_decay_schedule(_LEARNING_RATE, settings.steps)
+        optimizer = optax.adam(schedule, b2=0.99)
+
+    def step(state: Any, index: jax.Array) -> tuple[Any, jax.Array]:
+        batch_key, draw_key = jax.random.split(jax.random.fold_in(steps_key, index))
+        size = settings.batch_size
+        target = joint if size is None else joint.subsample(batch_key, size)
+
+        def loss(free: Any) -> jax.Array:
+            gradient: Any = "score" if settings.score else "path"
+            return -estimate(draw_key, build(free), target, settings.draws, gradient)
+
+        *following, value = update(optimizer, loss, *state)
+        return tuple(following), -value
+
+    def stretch(state: Any, indices: jax.Array) -> tuple[Any, Any]:
+        state, values = lax.scan(step, state, indices)
+        return state, (state[0], values)
+
+    indices = jnp.arange(settings.steps).reshape(-1, settings.keep_every or settings.steps)
+    (fitted, _), (kept, values) = lax.scan(stretch, (free, optimizer.init(free)), indices)
+    path = None
+    if settings.keep_every:
+        path = jax.vmap(build)(jax.tree.map(lambda a, b: jnp.concatenate([a[None], b]), free, kept))
+
+    q, count = build(fitted), settings.check_draws
+    ratios = log_ratios(check_key, q, joint, count)[1]
+    shape, misses = judge_approximation(ratios)
+    distance = _distance(check_key, build, fitted, ratios)
+    checked = verdict(
+        not_finite=~jnp.isfinite(ratios.mean()),
+        not_converged=~(distance <= _FARTHEST),
+        pareto_k=misses,
+    )
+    error = ratios.std() / count**0.5
+    return q, ViInfo(*checked, ratios.mean(), error, values.ravel(), distance, shape, path)
+
+
+def _distance(
+    key: jax.Array, build: Callable[[Any], Any], free: Any, ratios: jax.Array
+) -> jax.Array:
+    """The largest |gradient| / sqrt(Fisher information), less four standard errors.
+
+    The gradient is the covariance of the ratios with q's score, at the draws that this key gave.
+    """
+    score = jax.grad(lambda free, key: build(free)._draw(key, "score")[1])
+
+    def add(sums: jax.Array, draw: Any) -> tuple[jax.Array, None]:
+        slope = ravel_pytree(score(free, draw[0]))[0]
+        return sums + jnp.stack([slope * draw[1], (slope * draw[1]) ** 2, slope**2]), None
+
+    count, flat = len(ratios), ravel_pytree(free)[0]
+    draws = jax.random.split(key, count), ratios - ratios.mean()
+    mean, square, fisher = lax.scan(add, jnp.zeros((3, len(flat)), flat.dtype), draws)[0] / count
+    sure = jnp.maximum(abs(mean) - 4 * jnp.sqrt(square / count), 0)
+    return jnp.max(sure / jnp.sqrt(jnp.where(fisher > 0, fisher, 1)))

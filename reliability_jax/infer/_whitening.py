@@ -1,0 +1,22 @@
+"""Coordinates in which a chain sees its part of the posterior as roughly N(0, I)."""
+
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from reliability_jax.infer._laplace import rough_gaussian
+from reliability_jax.joint import LogJoint
+from reliability_jax.posterior import GaussianPosterior
+
+
+def frames(joint: LogJoint, positions: jax.Array) -> GaussianPosterior:
+    """A Gaussian for each chain. Each finds its own mode, so that R-hat can see a second one."""
+    return jax.vmap(partial(rough_gaussian, joint))(positions)
+
+
+def in_frame(joint: LogJoint, frame: GaussianPosterior, white: jax.Array) -> Any:
+    """The log density at whitened coordinates, in their dtype."""
+    vector = frame._colour(white.astype(joint.dtype))
+    return jnp.asarray(joint.log_density(joint.unflatten(vector)), white.dtype)

@@ -1,0 +1,55 @@
+"""Replacements for two NumPyro densities that go wrong at points that inference reaches."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpyro.distributions as dist
+
+from reliability_jax._numerics import student_t
+
+
+class _StudentT(dist.StudentT):
+    """NumPyro subtracts two `gammaln`s, which cancel at large df."""
+
+    def log_prob(self, value: Any) -> jax.Array:
+        z = (value - self.loc) / self.scale
+        z, df = jnp.broadcast_arrays(z, jnp.asarray(self.df, z.dtype))
+        return student_t.log_pdf(z, df) - jnp.log(self.scale)
+
+
+class _BernoulliLogits(dist.BernoulliLogits):
+    """NumPyro's first and second derivatives are wrong at a logit of exactly 0."""
+
+    def log_prob(self, value: Any) -> jax.Array:
+        sign = jnp.where(value == 1, 1, -1)
+        log_prob = jax.nn.log_sigmoid(sign * self.logits)
+        if self._validate_args:
+            return jnp.where((value == 0) | (value == 1), log_prob, -jnp.inf)
+        return log_prob if value.dtype.kind != "f" else _soft(self.logits, value)
+
+
+def _soft(logits: Any, value: jax.Array) -> jax.Array:
+    """With validation off, NumPyro takes targets between 0 and 1."""
+    return value * jax.nn.log_sigmoid(logits) + (1 - value) * jax.nn.log_sigmoid(-logits)
+
+
+_REPLACEMENTS: dict[type, type] = {dist.StudentT: _StudentT, dist.BernoulliLogits: _BernoulliLogits}
+
+
+def mended(distribution: Any) -> Any:
+    """The same distribution, with those densities replaced wherever they are nested in it."""
+
+    def faulty(node: Any) -> bool:
+        return type(node) in _REPLACEMENTS
+
+    def replacement(node: Any) -> Any:
+        if not faulty(node):
+            return node
+        twin: Any = object.__new__(_REPLACEMENTS[type(node)])
+        vars(twin).update(vars(node))
+        return twin
+
+    if not any(map(faulty, jax.tree.leaves(distribution, is_leaf=faulty))):
+        return distribution
+    return jax.tree.map(replacement, distribution, is_leaf=faulty)

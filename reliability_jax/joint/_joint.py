@@ -1,0 +1,267 @@
+"""The object that every inference method reads."""
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.pytree import static
+from reliability_jax.joint._arguments import Arguments
+from reliability_jax.joint._layout import Layout
+from reliability_jax.joint._model import Model, Terms
+from reliability_jax.joint._numpyro import numpyro_model
+from reliability_jax.joint._rows import masked, row_count
+from reliability_jax.joint._start import given_start, require_start, search
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class LogJoint:
+    """log p(z, data) for unconstrained z. Make one with `rj.log_joint`, or `from_functions`.
+
+    With parameters theta = constrain(z), and exponents a and b that are 1 until `tempered`:
+
+        log_density(z) = a sum_i log p(row_i | theta) + b log p(theta) + log |det d theta / dz|
+
+    It is a pytree whose leaves are the data and hyperparameters, so pass it through `jit`, `vmap`
+    and `grad`. Its methods take one z and one data set; map them for more.
+
+    Attributes:
+        mask: Which rows count, or None.
+        likelihood_power: a, times the factor that makes a minibatch unbiased.
+        prior_power: b.
+    """
+
+    mask: jax.Array | None
+    likelihood_power: jax.Array
+    prior_power: jax.Array
+    _arguments: Arguments
+    _start: Arguments
+    _model: Model = static()
+    _layout: Layout = static()
+
+    @classmethod
+    def from_functions(
+        cls,
+        log_prior: Callable[[Any], Any],
+        log_likelihood: Callable[[Any, Any], Any] | None,
+        init: Any,
+        data: Any = None,
+        *,
+        mask: Numbers | None = None,
+    ) -> "LogJoint":
+        """A log-joint without NumPyro, for any pytree z of unconstrained arrays.
+
+        Args:
+            log_prior: z -> a scalar. To trace its hyperparameters without compiling again, bind
+                them with `jax.tree_util.Partial`; the other functions take that too.
+            log_likelihood: (z, data) -> one term for each row. None leaves the prior as the target.
+            init: A starting z, or a function from a key to one.
+            data: A pytree of arrays whose first axis is the rows.
+            mask: As in `rj.log_joint`.
+
+        Example:
+            >>> joint = rj.LogJoint.from_functions(
+            ...     lambda z: -z**2 / 2, lambda z, y: -(y - z)**2 / 2, 0.0, jnp.array([1.0, 3.0])
+            ... )
+            >>> joint.log_likelihood(1.0)
+            Array([-0., -2.], dtype=float32)
+        """
+        arguments = Arguments.of(
+            {"log_prior": log_prior, "log_likelihood": log_likelihood, "data": data}
+        )
+        rows = ("data",) if arguments.arrays["data"] else ()
+        arguments, hidden = masked(arguments, rows, mask)
+        start = Arguments.of({"init": init if callable(init) else _floats(init)})
+        z = jax.eval_shape(given_start, jax.random.key(0), start)
+        # An array of the dtype stands in for a start that was only traced.
+        like = (np.zeros((), leaf.dtype) for leaf in jax.tree.leaves(z) if not leaf.weak_type)
+        layout = Layout.of(z, arguments_dtype(arguments, *like))
+        model = Model(rows, None if rows else "there is no data")
+        one = jnp.ones((), layout.dtype)
+        joint = cls(hidden, one, one, arguments, start, model, layout)
+        terms = jax.eval_shape(cls._terms, joint, z)
+        if terms.prior.shape:
+            raise ValueError(f"log_prior must give a scalar, not shape {terms.prior.shape}")
+        wanted = (row_count(arguments, rows),) if rows else (terms.rows.size,)
+        if terms.rows.shape != wanted:
+            raise ValueError(
+                f"log_likelihood must give one term for each row, {wanted}, not {terms.rows.shape}"
+            )
+        require_start(joint)
+        return joint
+
+    @property
+    def size(self) -> int:
+        """The number of unconstrained parameters."""
+        return self._layout.size
+
+    @property
+    def dtype(self) -> np.dtype[Any]:
+        """The floating type of z, which follows the arguments."""
+        return self._layout.dtype
+
+    @property
+    def arguments(self) -> dict[str, Any]:
+        """The model's arguments by name."""
+        return self._arguments.values()
+
+    def log_density(self, z: Any) -> jax.Array:
+        """`log_prior(z) + log_likelihood(z).sum()`: the target of every sampler."""
+        terms = self._terms(z)
+        return terms.prior + terms.log_jacobian + terms.rows.sum()
+
+    def log_prior(self, z: Any) -> jax.Array:
+        """The tempered log prior of z, with the Jacobian, which is never tempered."""
+        terms = self._terms(z)
+        return terms.prior + terms.log_jacobian
+
+    def log_likelihood(self, z: Any) -> jax.Array:
+        """Each row's tempered log likelihood, `(rows,)`, and 0 for a masked row."""
+        return self._terms(z).rows
+
+    def log_jacobian(self, z: Any) -> jax.Array:
+        """log |det d theta / dz|. Subtract it from `log_density` for the density of theta."""
+        return self._terms(z).log_jacobian
+
+    def init(self, key: jax.Array) -> Any:
+        """A starting z at which the density is finite, or NaN if none is found.
+
+        A NumPyro model starts at its `init`, or else uniformly in [-2, 2], and further out if that
+        fails.
+        """
+        return search(key, self)[0]
+
+    def constrain(self, z: Any, *, deterministic: bool = False) -> Any:
+        """{site: value} for the latent sites, and for the deterministic ones if asked."""
+        return _constrain(self, self._layout.checked(z), deterministic)
+
+    def unconstrain(self, params: Any) -> Any:
+        """The z of {site: value}. Other names, such as deterministic sites, are ignored."""
+        z = self._layout.checked(_unconstrain(self, _floats(params, self.dtype)), "params")
+        for path, leaf in [] if checks.is_traced(z) else jax.tree.leaves_with_path(z):
+            if not np.isfinite(leaf).all():
+                raise ValueError(f"params{jax.tree_util.keystr(path)} is not inside its support")
+        return z
+
+    def flatten(self, z: Any) -> jax.Array:
+        """z as a vector `(..., size)`, with the sites in alphabetical order."""
+        return self._layout.flatten(z)
+
+    def unflatten(self, flat: Numbers) -> Any:
+        """The inverse of `flatten`."""
+        return self._layout.unflatten(jnp.asarray(flat, self.dtype))
+
+    def tempered(self, likelihood: Numbers = 1.0, prior: Numbers = 1.0) -> "LogJoint":
+        """The joint with these further exponents, each at least 0.
+
+        Both at 1 / T give the temperature T. `prior=0` leaves a flat prior on the parameters.
+        """
+        likelihood, prior = (
+            checks.checked_scalar(name, power, checks.NON_NEGATIVE, self.dtype)
+            for name, power in (("likelihood", likelihood), ("prior", prior))
+        )
+        return replace(
+            self,
+            likelihood_power=self.likelihood_power * likelihood,
+            prior_power=self.prior_power * prior,
+        )
+
+    def minibatch(self, indices: Numbers) -> "LogJoint":
+        """The joint of these rows, with the likelihood scaled by rows / len(indices).
+
+        If each index is uniform over all rows, masked ones included, its density is unbiased.
+        """
+        count, chosen = self._row_count(), jnp.asarray(indices)
+        if chosen.ndim != 1 or not chosen.size or chosen.dtype.kind not in "iu":
+            raise ValueError(f"indices must be integers (size,), not {chosen.dtype} {chosen.shape}")
+        domain = checks.Domain(f"from 0 to {count - 1}", lambda x: (x >= 0) & (x < count))
+        if not checks.is_traced(indices):
+            checks.require("indices", indices, domain)
+        scale = jnp.where(domain.contains(chosen).all(), count / len(chosen), jnp.nan)
+        return replace(
+            self,
+            mask=None if self.mask is None else self.mask[chosen],
+            likelihood_power=self.likelihood_power * scale.astype(self.dtype),
+            _arguments=self._arguments.map(lambda array: array[chosen], self._model.rows),
+        )
+
+    def subsample(self, key: jax.Array, batch_size: int) -> "LogJoint":
+        """A `minibatch` of rows drawn with replacement, at a cost free of the number of rows."""
+        shape = (checks.checked_count("batch_size", batch_size),)
+        return self.minibatch(jax.random.randint(key, shape, 0, self._row_count()))
+
+    def simulate(
+        self, key: jax.Array, params: Mapping[str, Any] | None = None
+    ) -> tuple[dict[str, jax.Array], "LogJoint"]:
+        """Parameters from the prior, unless given, and the joint of data drawn with them.
+
+        Each observed site's data must be one of the model's arguments, as in `obs=y`, and be used
+        for nothing else. Only its shape is read. Tempering plays no part in the draw.
+        """
+        model = numpyro_model(self._model, "simulate")
+        for site, argument in model.observed:
+            if argument is None:
+                raise ValueError(f"the data of the site {site!r} is not an argument of the model")
+        drawn = _replicate(key, self, None if params is None else _floats(params, self.dtype))
+        data = {str(argument): drawn[site] for site, argument in model.observed}
+        joint = replace(self, _arguments=self._arguments.updated(data))
+        return {name: drawn[name] for name in model.latents}, joint
+
+    def _terms(self, z: Any) -> Terms:
+        if self.prior_power.ndim:
+            raise ValueError(f"this joint has the leading axes {self.prior_power.shape}: use vmap")
+        return _weighted_terms(self, self._layout.checked(z))
+
+    def _row_count(self) -> int:
+        if self._model.no_minibatches:
+            raise ValueError(f"minibatches are not possible: {self._model.no_minibatches}")
+        return row_count(self._arguments, self._model.rows)
+
+
+def arguments_dtype(arguments: Arguments, *others: Any) -> np.dtype[Any]:
+    """The floating type of a model with these arguments."""
+    arrays = jax.tree.leaves(arguments)
+    return checks.float_dtype(*(a for a in arrays if jnp.issubdtype(a.dtype, jnp.inexact)), *others)
+
+
+def _floats(tree: Any, dtype: Any = None) -> Any:
+    """Numbers and lists of them as floating arrays."""
+    arrays = Arguments.of({"values": tree}).values()["values"]
+    return jax.tree.map(lambda leaf: jnp.asarray(leaf * 1.0, dtype), arrays)
+
+
+def _raised(power: jax.Array, log_value: jax.Array) -> jax.Array:
+    """The log of value^power, with 0^0 = 1."""
+    return power * jnp.where((power == 0) & jnp.isinf(log_value), 0, log_value)
+
+
+@jax.jit
+def _weighted_terms(joint: LogJoint, z: Any) -> Terms:
+    terms = Terms(*(t.astype(joint.dtype) for t in joint._model.terms(joint._arguments, z)))
+    rows = terms.rows if joint.mask is None else jnp.where(joint.mask, terms.rows, 0)
+    return terms._replace(
+        prior=_raised(joint.prior_power, terms.prior), rows=_raised(joint.likelihood_power, rows)
+    )
+
+
+@partial(jax.jit, static_argnums=2)
+def _constrain(joint: LogJoint, z: Any, deterministic: bool) -> Any:
+    return joint._model.constrain(joint._arguments, z, deterministic=deterministic)
+
+
+@jax.jit
+def _unconstrain(joint: LogJoint, params: Any) -> Any:
+    return joint._model.unconstrain(joint._arguments, params)
+
+
+@jax.jit
+def _replicate(key: jax.Array, joint: LogJoint, params: Any) -> dict[str, jax.Array]:
+    drawn = numpyro_model(joint._model, "drawing data").replicate(key, joint._arguments, params)
+    return jax.tree.map(lambda x: x.astype(joint.dtype) if x.dtype.kind == "f" else x, drawn)

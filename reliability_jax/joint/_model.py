@@ -1,0 +1,53 @@
+"""What a log-joint asks of its model, and the model that is made of plain functions."""
+
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from reliability_jax.joint._arguments import Arguments
+
+
+class Terms(NamedTuple):
+    """The parts of the log density at one point, before masking and tempering."""
+
+    prior: jax.Array
+    rows: jax.Array
+    log_jacobian: jax.Array
+    # The part of the prior that belongs to latent sites: what drawing from the model follows.
+    latent_prior: jax.Array
+
+
+@dataclass(frozen=True)
+class Model:
+    """Functions of an unconstrained pytree, which `LogJoint.from_functions` puts in the arguments.
+
+    Attributes:
+        rows: The arguments that hold one entry for each row.
+        no_minibatches: Why the rows cannot be subsampled, if they cannot.
+    """
+
+    rows: tuple[str, ...]
+    no_minibatches: str | None
+
+    def terms(self, arguments: Arguments, z: Any) -> Terms:
+        """Evaluate the model once."""
+        given = arguments.values()
+        prior = jnp.asarray(given["log_prior"](z))
+        rows = jnp.zeros(0, prior.dtype)
+        if given["log_likelihood"] is not None:
+            rows = jnp.asarray(given["log_likelihood"](z, given["data"]))
+        return Terms(prior, rows, jnp.zeros_like(prior), prior)
+
+    def constrain(self, arguments: Arguments, z: Any, *, deterministic: bool) -> Any:
+        """The parameters at z."""
+        return z
+
+    def unconstrain(self, arguments: Arguments, params: Any) -> Any:
+        """The inverse of `constrain`."""
+        return params
+
+    def log_jacobian(self, arguments: Arguments, z: Any) -> jax.Array:
+        """log |det d constrain / dz|."""
+        return jnp.zeros((), jax.tree.leaves(z)[0].dtype)

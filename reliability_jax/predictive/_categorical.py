@@ -1,0 +1,114 @@
+"""The predictive for classes."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Domain, Numbers, checked
+from reliability_jax._numerics.pytree import register_checked, set_fields
+from reliability_jax.predictive._rows import shape_with_targets
+
+# Wide enough for probabilities that were saved in half precision or to three decimals.
+_NEAR_ONE = Domain("1, to within 0.01", lambda total: abs(total - 1) <= 0.01)
+
+
+@register_checked
+@dataclass(frozen=True, init=False, eq=False)
+class Categorical:
+    """One distribution over the classes 0, 1, ... for each row.
+
+    Say which of `logits` and `probs` you have: it is never guessed from the values.
+
+    Args:
+        logits: Log probabilities up to a constant, `(..., rows, classes)`. -inf rules a class out.
+        probs: Probabilities of that shape, which are kept as given. Zeros are allowed.
+        epistemic_entropy: For each row, the part of the entropy that more data would remove.
+
+    Example:
+        >>> rj.Categorical(logits=[[0.2, 0.8]]).log_prob([1])
+        Array([-0.4375], dtype=float32)
+    """
+
+    probs: jax.Array
+    log_probs: jax.Array
+    epistemic_entropy: jax.Array
+
+    def __init__(
+        self,
+        *,
+        logits: Numbers | None = None,
+        probs: Numbers | None = None,
+        epistemic_entropy: Numbers = 0.0,
+    ) -> None:
+        if (logits is None) == (probs is None):
+            raise ValueError("give one of logits= and probs=")
+        dtype = checks.float_dtype(logits, probs, epistemic_entropy)
+        with jax.ensure_compile_time_eval():
+            if probs is None:
+                logits = _with_classes("logits", checked("logits", logits, checks.LOGIT, dtype))
+                checked("the largest of a row's logits", logits.max(-1), checks.FINITE, dtype)
+                log_probs = jax.nn.log_softmax(logits)
+                probs = jnp.exp(log_probs)
+            else:
+                probs = _with_classes("probs", checked("probs", probs, checks.PROBABILITY, dtype))
+                total = checked("the sum of a row's probs", probs.sum(-1), _NEAR_ONE, dtype)
+                probs = jnp.where(jnp.isnan(total)[..., None], jnp.nan, probs)
+                log_probs = jnp.where(
+                    probs == 0, -jnp.inf, jnp.log(jnp.where(probs == 0, 1, probs))
+                )
+            rows = probs.shape[:-1]
+            epistemic = checked("epistemic_entropy", epistemic_entropy, checks.NON_NEGATIVE, dtype)
+            if checks.broadcast_shape(rows=rows, epistemic_entropy=epistemic.shape) != rows:
+                raise ValueError(f"epistemic_entropy has shape {epistemic.shape} for rows {rows}")
+            epistemic = jnp.broadcast_to(epistemic, rows)
+        set_fields(self, probs=probs, log_probs=log_probs, epistemic_entropy=epistemic)
+
+    @property
+    def entropy(self) -> jax.Array:
+        """-sum(p log p) for each row, with 0 log 0 = 0."""
+        return -jnp.sum(self.probs * jnp.where(self.probs == 0, 0, self.log_probs), axis=-1)
+
+    def log_prob(self, y: Numbers) -> jax.Array:
+        """The log probability of the labels `y`, `(..., rows)`. It is never clipped."""
+        *rows, classes = self.log_probs.shape
+        labels, valid = checked_labels(y, classes)
+        shape = shape_with_targets(tuple(rows), labels.shape)
+        log_probs = jnp.broadcast_to(self.log_probs, (*shape, classes))
+        chosen = jnp.take_along_axis(log_probs, jnp.broadcast_to(labels, shape)[..., None], -1)
+        return jnp.where(jnp.broadcast_to(valid, shape), chosen[..., 0], jnp.nan)
+
+    def sample(self, key: jax.Array, draws: int) -> jax.Array:
+        """Independent labels of shape `(..., draws, rows)`. A row of NaN gives -1."""
+        shape = (checks.checked_count("draws", draws), *self.probs.shape[:-1])
+        labels = jax.random.categorical(key, self.log_probs[None], shape=shape)
+        labels = jnp.where(jnp.isnan(self.probs).any(-1)[None], -1, labels)
+        return jnp.moveaxis(labels, 0, max(len(shape) - 2, 0))
+
+    def _parts(self) -> tuple[jax.Array, jax.Array]:
+        return jnp.maximum(self.entropy - self.epistemic_entropy, 0), self.epistemic_entropy
+
+
+def checked_labels(y: Numbers, classes: int) -> tuple[jax.Array, jax.Array]:
+    """Labels that are safe to index with, and which of them were valid. Concrete ones must be."""
+    domain = Domain(
+        f"whole numbers from 0 to {classes - 1}", lambda x: (x >= 0) & (x < classes) & (x % 1 == 0)
+    )
+    if not checks.is_traced(y):
+        checks.require("the labels y", np.asarray(y), domain)
+    labels = jnp.asarray(y)
+    # Small integer types could not hold the number of classes.
+    labels = labels.astype(jnp.promote_types(labels.dtype, jnp.int32))
+    valid = domain.contains(labels)
+    return jnp.where(valid, labels, 0).astype(jnp.int32), valid
+
+
+def _with_classes(name: str, values: jax.Array) -> jax.Array:
+    if values.ndim == 0 or values.shape[-1] < 2:
+        raise ValueError(
+            f"{name} must have shape (..., rows, classes) with two classes or more, "
+            f"but has shape {values.shape}"
+        )
+    return values

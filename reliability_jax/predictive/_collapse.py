@@ -1,0 +1,51 @@
+"""Collapse a mixture whose members are never all held at once."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from reliability_jax._numerics.pytree import set_fields
+from reliability_jax.predictive._categorical import Categorical
+from reliability_jax.predictive._mixture import Mixture
+from reliability_jax.predictive._normal import Normal
+from reliability_jax.predictive._site import SiteMixture
+
+
+def collapse_in_chunks(
+    member: Callable[..., Any], inputs: tuple[Any, ...], size: int
+) -> Normal | Categorical:
+    """`Mixture(jax.vmap(member)(*inputs)).collapse()`, with `size` members at a time."""
+    total = len(jax.tree.leaves(inputs)[0])
+
+    @jax.jit
+    def chunk(start: Any) -> Any:
+        places = start + jnp.arange(size)
+        taken = jax.tree.map(lambda x: x[jnp.minimum(places, total - 1)], inputs)
+        members = jax.vmap(member)(*taken)
+        weights = jnp.where(places < total, 0, -jnp.inf)
+        return Mixture(_as_members(members), weights).collapse()
+
+    def merge(so_far: Any, start: jax.Array) -> tuple[Any, None]:
+        both = jax.tree.map(lambda *parts: jnp.stack(parts), so_far, chunk(start))
+        counts = jnp.stack([start, jnp.minimum(size, total - start)])
+        return Mixture(both, jnp.log(counts)).collapse(), None
+
+    if total <= size:
+        collapsed = chunk(0)
+    else:
+        blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk, 0))
+        collapsed = lax.scan(merge, blank, jnp.arange(0, total, size))[0]
+    shape = getattr(jax.eval_shape(member, *(x[0] for x in inputs)), "_site_shape", None)
+    return collapsed if shape is None else jax.tree.map(lambda x: x.reshape(shape), collapsed)
+
+
+def _as_members(members: Any) -> Any:
+    if not isinstance(members, SiteMixture):
+        return members
+    # Not through the constructor: a member's variance may be 0.
+    mean, variance = (lax.collapse(x, 1) for x in (members._means, members._variances))
+    fields = {"loc": mean, "scale": jnp.sqrt(variance), "epistemic_variance": jnp.zeros_like(mean)}
+    return set_fields(object.__new__(Normal), **fields)

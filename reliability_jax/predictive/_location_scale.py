@@ -1,0 +1,95 @@
+"""What the normal and Student-t predictives share."""
+
+from abc import ABC, abstractmethod
+
+import jax
+import jax.numpy as jnp
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers, Shape, checked
+from reliability_jax._numerics.pytree import set_fields
+from reliability_jax.predictive._rows import broadcast_parameters, shape_with_targets
+
+
+class LocationScale(ABC):
+    """`loc + scale * T` for each row, where the subclass gives the standard variable T."""
+
+    loc: jax.Array
+    scale: jax.Array
+    epistemic_variance: jax.Array
+
+    def _set_checked(
+        self, loc: Numbers, scale: Numbers, epistemic_variance: Numbers, **shapes: Numbers
+    ) -> None:
+        dtype = checks.float_dtype(loc, scale, epistemic_variance, *shapes.values())
+        with jax.ensure_compile_time_eval():
+            fields = {
+                "loc": checked("loc", loc, checks.FINITE, dtype),
+                "epistemic_variance": checked(
+                    "epistemic_variance", epistemic_variance, checks.NON_NEGATIVE_OR_INFINITE, dtype
+                ),
+            }
+            for name, value in (shapes | {"scale": scale}).items():
+                fields[name] = checked(name, value, checks.POSITIVE_OR_INFINITE, dtype)
+            set_fields(self, **dict(zip(fields, broadcast_parameters(**fields), strict=True)))
+            # The slack covers a scale that was rounded after taking a square root.
+            fits = self.epistemic_variance <= self.variance * (1 + 8 * jnp.finfo(dtype).eps)
+            if checks.is_traced(fits):
+                kept = jnp.where(fits, self.epistemic_variance, jnp.nan)
+                set_fields(self, epistemic_variance=kept)
+            elif not fits.all():
+                raise ValueError("epistemic_variance must be at most the total variance")
+
+    @property
+    def mean(self) -> jax.Array:
+        """`loc`."""
+        return self.loc
+
+    @property
+    @abstractmethod
+    def variance(self) -> jax.Array:
+        """The total variance."""
+
+    def log_prob(self, y: Numbers) -> jax.Array:
+        """The log density at `y`, of shape `(..., rows)`."""
+        z, scale = self._standardise(y, checks.FINITE)
+        return self._standard_log_pdf(z) - jnp.log(scale)
+
+    def cdf(self, y: Numbers) -> jax.Array:
+        """P(Y <= y) for `y` of shape `(..., rows)`, or for one number."""
+        return self._standard_cdf(self._standardise(y, checks.NOT_NAN)[0])
+
+    def quantile(self, q: Numbers) -> jax.Array:
+        """The inverse of `cdf`. `q` broadcasts: levels of shape `(k, 1)` give `(k, rows)`."""
+        q = checked("q", q, checks.PROBABILITY, checks.float_dtype(self.loc, q))
+        checks.broadcast_shape(predictions=self.loc.shape, q=q.shape)
+        loc, scale, z = jnp.broadcast_arrays(self.loc, self.scale, self._standard_quantile(q))
+        return loc + jnp.where((z == 0) & (scale == jnp.inf), 0, scale) * z
+
+    def sample(self, key: jax.Array, draws: int) -> jax.Array:
+        """Independent draws of shape `(..., draws, rows)`, differentiable in the parameters."""
+        draws = checks.checked_count("draws", draws)
+        axis = max(self.loc.ndim - 1, 0)
+        noise = jnp.moveaxis(self._standard_sample(key, (draws, *self.loc.shape)), 0, axis)
+        return jnp.expand_dims(self.loc, axis) + jnp.expand_dims(self.scale, axis) * noise
+
+    def _parts(self) -> tuple[jax.Array, jax.Array]:
+        return jnp.maximum(self.variance - self.epistemic_variance, 0), self.epistemic_variance
+
+    def _standardise(self, y: Numbers, domain: checks.Domain) -> tuple[jax.Array, jax.Array]:
+        y = checked("y", y, domain, checks.float_dtype(self.loc, y))
+        shape = shape_with_targets(self.loc.shape, y.shape)
+        y, loc, scale = (jnp.broadcast_to(value, shape) for value in (y, self.loc, self.scale))
+        return (y - loc) / scale, scale
+
+    @abstractmethod
+    def _standard_log_pdf(self, z: jax.Array) -> jax.Array: ...
+
+    @abstractmethod
+    def _standard_cdf(self, z: jax.Array) -> jax.Array: ...
+
+    @abstractmethod
+    def _standard_quantile(self, q: jax.Array) -> jax.Array: ...
+
+    @abstractmethod
+    def _standard_sample(self, key: jax.Array, shape: Shape) -> jax.Array: ...
