@@ -10,8 +10,9 @@ import pytest
 
 import reliability_jax as rj
 
-# Nearly all of the suite's time is compilation.
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1")
+# Nearly all of the suite's time is compilation. XLA aborts on a flag that it no longer has.
+_older_emitters = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
+os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1" + _older_emitters)
 jax.config.update("jax_numpy_rank_promotion", "raise")
 
 

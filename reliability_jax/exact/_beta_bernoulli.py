@@ -1,6 +1,7 @@
 """A coin with a Beta prior."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -49,12 +50,7 @@ class BetaPosterior:
 
     def predict(self, rows: int = 1) -> Categorical:
         """The next flip, repeated for this many rows: `(..., rows, 2)`."""
-        counts = jnp.stack([self.b, self.a], axis=-1)[..., None, :]
-        counts = jnp.repeat(counts, checks.checked_count("rows", rows), axis=-2)
-        total = counts.sum(axis=-1, keepdims=True)
-        # The mutual information between the flip and the chance.
-        gain = jnp.sum(counts / total * (_excess(counts) - _excess(total)), axis=-1)
-        return Categorical(probs=counts / total, epistemic_entropy=jnp.maximum(gain, 0))
+        return _predict(self, checks.checked_count("rows", rows))
 
 
 def beta_bernoulli(y: Numbers, *, a: Numbers = 1.0, b: Numbers = 1.0) -> BetaPosterior:
@@ -87,6 +83,15 @@ def _fit(y: jax.Array, a: jax.Array, b: jax.Array) -> BetaPosterior:
     log_evidence = jnp.sum(jnp.log(alike / (a + b + before.astype(y.dtype)))) + 0 * y.sum()
     a, b = a + y.sum(), b + (1 - y).sum()
     return BetaPosterior(a, b, log_evidence, jnp.isfinite(a + b))
+
+
+@partial(jax.jit, static_argnames="rows")
+def _predict(fit: BetaPosterior, rows: int) -> Categorical:
+    counts = jnp.repeat(jnp.stack([fit.b, fit.a], axis=-1)[..., None, :], rows, axis=-2)
+    total = counts.sum(axis=-1, keepdims=True)
+    # The mutual information between the flip and the chance.
+    gain = jnp.sum(counts / total * (_excess(counts) - _excess(total)), axis=-1)
+    return Categorical(probs=counts / total, epistemic_entropy=jnp.maximum(gain, 0))
 
 
 def _excess(x: jax.Array) -> jax.Array:

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -52,17 +53,10 @@ class NormalMeanPosterior:
 
     def predict(self, rows: int = 1) -> Normal | Mixture:
         """The next value, repeated for `(..., rows)`: a `Normal` if there is one component."""
-        loc, std = (
-            jnp.repeat(x[..., None], checks.checked_count("rows", rows), axis=-1)
-            for x in (self.component_means, self.component_stds)
-        )
-        scale = jnp.hypot(std, self.noise_std[..., None, None])
-        members = Normal(loc, scale, epistemic_variance=std**2)
-        if loc.shape[-2] == 1:
-            return jax.tree.map(lambda x: x[..., 0, :], members)
-        return Mixture(members, self.log_weights)
+        return _predict(self, checks.checked_count("rows", rows))
 
     @property
+    @jax.jit
     def _mixture(self) -> Mixture:
         members = Normal(self.component_means[..., None], self.component_stds[..., None])
         return Mixture(members, self.log_weights)
@@ -129,3 +123,14 @@ def _fit(
         jnp.isfinite(log_evidence),
         noise_std,
     )
+
+
+@partial(jax.jit, static_argnames="rows")
+def _predict(fit: NormalMeanPosterior, rows: int) -> Normal | Mixture:
+    loc, std = (
+        jnp.repeat(x[..., None], rows, axis=-1) for x in (fit.component_means, fit.component_stds)
+    )
+    members = Normal(loc, jnp.hypot(std, fit.noise_std[..., None, None]), epistemic_variance=std**2)
+    if loc.shape[-2] == 1:
+        return jax.tree.map(lambda x: x[..., 0, :], members)
+    return Mixture(members, fit.log_weights)

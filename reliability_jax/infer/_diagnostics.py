@@ -75,7 +75,9 @@ def _diagnose(draws: Any) -> ChainInfo:
     def one(x: jax.Array) -> jax.Array:
         with jax.numpy_rank_promotion("allow"):
             ess = jnp.minimum(diagnostics.ess_bulk(x), diagnostics.ess_tail(x))
-            return jnp.stack([diagnostics.rhat(x), ess]).astype(x.dtype)
+            # For constant draws it is 0 / 0, whatever rounding makes of that.
+            rhat = jnp.where(jnp.ptp(x) > 0, diagnostics.rhat(x), jnp.nan)
+            return jnp.stack([rhat, ess]).astype(x.dtype)
 
     size = _CHUNK_VALUES // (chains * length)
     rhat, ess = map_chunks(jax.vmap(one), jnp.moveaxis(series, -1, 0), size=size).T

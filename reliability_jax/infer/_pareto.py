@@ -7,13 +7,15 @@ import jax.numpy as jnp
 from blackjax.diagnostics import psis_weights
 from jax.scipy.special import logsumexp
 
+from reliability_jax.infer._target import widened
+
 CHECK_DRAWS = 2000
 
 
 def smoothed(log_ratios: jax.Array) -> tuple[jax.Array, jax.Array]:
     """Normalised log weights, and the shape k of their tail. A NaN ratio has no weight."""
     log_ratios = jnp.where(jnp.isnan(log_ratios), -jnp.inf, log_ratios)
-    log_weights, shape = (x.astype(log_ratios.dtype) for x in psis_weights(log_ratios))
+    log_weights, shape = (x.astype(log_ratios.dtype) for x in psis_weights(widened(log_ratios)))
     plain = jax.nn.log_softmax(log_ratios)
     # With no weight far above the mean there is no tail, and a fit to rounding means nothing.
     flat = plain.max() + math.log(len(plain)) < 0.1

@@ -1,17 +1,18 @@
 """Scores for real-valued targets."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
-from reliability_jax.predictive import Normal
 from reliability_jax.predictive._rows import shape_with_targets
 
 _MISCOVERAGE = checks.Domain("strictly between 0 and 1", lambda x: (x > 0) & (x < 1))
 
 
-def nll(predictive: Normal, y: Numbers) -> jax.Array:
+def nll(predictive: Any, y: Numbers) -> jax.Array:
     """The negative log likelihood, -mean(log p(y)), in nats for each row.
 
     Args:
@@ -22,11 +23,10 @@ def nll(predictive: Normal, y: Numbers) -> jax.Array:
         >>> print(f"{rj.metrics.nll(rj.Normal([0.0, 0.0], 1.0), [1.0, -1.0]):.4f}")
         1.4189
     """
-    y = _targets(predictive, y)
     return -predictive.log_prob(y).mean(axis=-1)
 
 
-def rmse(predictive: Normal, y: Numbers) -> jax.Array:
+def rmse(predictive: Any, y: Numbers) -> jax.Array:
     """The root mean squared error of the predictive mean, sqrt(mean((y - mean)^2)).
 
     Shapes are as in `nll`. At a perfect fit the gradient is 0.
@@ -40,7 +40,7 @@ def rmse(predictive: Normal, y: Numbers) -> jax.Array:
     return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
 
 
-def coverage(predictive: Normal, y: Numbers, *, alpha: Numbers = 0.1) -> jax.Array:
+def coverage(predictive: Any, y: Numbers, *, alpha: Numbers = 0.1) -> jax.Array:
     """The share of rows with quantile(alpha / 2) <= y <= quantile(1 - alpha / 2).
 
     Honest predictions give 1 - alpha. Shapes are as in `nll`, and `alpha` is a scalar. The result
@@ -59,7 +59,7 @@ def coverage(predictive: Normal, y: Numbers, *, alpha: Numbers = 0.1) -> jax.Arr
     return jnp.where(jnp.isnan(lower) | jnp.isnan(y), jnp.nan, inside).mean(axis=-1)
 
 
-def _targets(predictive: Normal, y: Numbers) -> jax.Array:
+def _targets(predictive: Any, y: Numbers) -> jax.Array:
     if not hasattr(predictive, "log_prob"):
         raise TypeError(
             f"predictive must be one such as rj.Normal, not {type(predictive).__name__}"

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpyro
 import numpyro.distributions as dist
 from jax import lax
 from numpyro import handlers
@@ -84,6 +85,8 @@ class GuidePosterior(DensityPosterior):
 class _Detach(Messenger):
     """Let no gradient pass through a draw."""
 
-    def postprocess_message(self, msg: _trace.Site) -> None:
-        if msg["type"] == "sample":
-            msg["value"], msg["intermediates"] = lax.stop_gradient(msg["value"]), []
+    def process_message(self, msg: _trace.Site) -> None:
+        # Any later, the trace would already hold the draw.
+        if msg["type"] == "sample" and msg["value"] is None:
+            draw = msg["fn"].sample(numpyro.prng_key(), msg["kwargs"]["sample_shape"])
+            msg["value"] = lax.stop_gradient(draw)

@@ -79,6 +79,7 @@ class SiteMixture:
         picked = self._samples().sample(key, draws)
         return picked.reshape(picked.shape[:-1] + self._site_shape).astype(self.values.dtype)
 
+    @jax.jit
     def collapse(self) -> Normal:
         """The `Normal` with the same mean, variance and split of `rj.uncertainty`."""
         return Normal(self.mean, jnp.sqrt(self.variance), epistemic_variance=self._parts()[1])
@@ -90,7 +91,9 @@ class SiteMixture:
     def _axis(self) -> int:
         return self.values.ndim - len(self._site_shape) - 1
 
+    @jax.jit
     def _samples(self) -> Samples:
+        """Traced, so that a failed fit in a batch gives NaN and does not raise."""
         return Samples(jax.lax.collapse(self.values, self._axis + 1).astype(self._means.dtype))
 
     def _entrywise(self, method: Callable[[Samples, Any], jax.Array], value: Any) -> jax.Array:

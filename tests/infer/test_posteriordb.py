@@ -1,0 +1,25 @@
+import jax
+import pytest
+from _posteriordb import MODELS, eight_schools_centered, load
+
+import reliability_jax as rj
+
+pytestmark = pytest.mark.slow
+
+KEY = jax.random.key(0)
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_nuts_matches_the_reference(name, data_folder):
+    joint, reference = load(data_folder, name)
+    # At 10,000 draws, as in the reference, the bounds are about five standard errors wide.
+    posterior, info = rj.infer.nuts(KEY, joint, draws=2500)
+    found = rj.infer.compare(KEY, posterior, joint, reference)
+    assert found.worst_mean_error < 0.1
+    assert abs(found.worst_spread_ratio - 1) < 0.1
+    assert info.ok, rj.infer.summary(info)
+
+
+def test_the_centred_eight_schools_are_flagged(data_folder):
+    joint, _ = load(data_folder, "eight_schools_noncentered", eight_schools_centered)
+    assert "non-centred" in rj.infer.summary(rj.infer.nuts(KEY, joint)[1])
