@@ -25,7 +25,7 @@ run_all = failed=; for script in $(1)/[!_]*.py; do \
 reproduce: $(VENV)/.has-library
 	@$(call run_all,scripts)
 
-benchmark: $(VENV)/.has-library
+benchmark: $(VENV)/.has-benchmark
 	@$(call run_all,scripts/benchmarks)
 
 $(VENV)/.has-library: pyproject.toml constraints.txt

@@ -23,6 +23,9 @@ __all__ = [
     "SiteMixture",
     "StudentT",
     "Uncertainty",
+    "Warped",
+    "calibrate",
+    "conformal",
     "exact",
     "infer",
     "io",
@@ -34,11 +37,24 @@ __all__ = [
     "risk",
     "studies",
     "sweep",
+    "take_rows",
     "uncertainty",
 ]
 
 if TYPE_CHECKING:
-    from reliability_jax import exact, infer, io, metrics, models, report, risk, studies, sweep
+    from reliability_jax import (
+        calibrate,
+        conformal,
+        exact,
+        infer,
+        io,
+        metrics,
+        models,
+        report,
+        risk,
+        studies,
+        sweep,
+    )
     from reliability_jax.joint import LogJoint, log_joint
     from reliability_jax.posterior import (
         GaussianPosterior,
@@ -57,6 +73,8 @@ if TYPE_CHECKING:
         SiteMixture,
         StudentT,
         Uncertainty,
+        Warped,
+        take_rows,
         uncertainty,
     )
 else:
@@ -64,7 +82,7 @@ else:
     _HOMES = {
         "predictive": (
             *("Categorical", "Mixture", "Normal", "Predictive", "Samples", "SiteMixture"),
-            *("StudentT", "Uncertainty", "uncertainty"),
+            *("StudentT", "Uncertainty", "Warped", "take_rows", "uncertainty"),
         ),
         "joint": ("LogJoint", "log_joint"),
         "posterior": (

@@ -7,6 +7,8 @@ from typing import Any, NamedTuple
 
 from matplotlib.figure import Figure
 
+import reliability_jax as rj
+
 
 class Claim(NamedTuple):
     """A statement, the reference that it is held to, and what was measured."""
@@ -27,17 +29,45 @@ def at_least(text: str, measured: Any, bound: float) -> Claim:
     return Claim(text, f">= {bound:.4g}", float(measured), bool(measured >= bound))
 
 
-def arguments(description: str | None) -> argparse.Namespace:
-    """Parse the command line."""
+def equals(text: str, measured: Any, reference: Any, tolerance: float = 1e-9) -> Claim:
+    """A claim that fails farther than the tolerance from the reference, or on NaN."""
+    stated = f"{float(reference):.5g} ± {tolerance:.2g}"
+    return Claim(text, stated, float(measured), bool(abs(measured - reference) <= tolerance))
+
+
+def panels(count: int, rows: int = 1) -> tuple[Figure, list[Any]]:
+    """A figure with this many plain panels in each row."""
+    figure = Figure(figsize=(4.4 * count, 3.6 * rows), layout="constrained")
+    axes = list(figure.subplots(rows, count, squeeze=False).flat)
+    for panel in axes:
+        panel.spines[["top", "right"]].set_visible(False)
+    return figure, axes
+
+
+def arguments(description: str | None, **files: str) -> argparse.Namespace:
+    """Parse the command line. `files` gives the help of further flags, each of which is a path."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="a smaller run, as in the tests")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("results"), help="folder for the figure")
+    for name, text in files.items():
+        parser.add_argument(f"--{name}", type=Path, help=text)
     return parser.parse_args()
 
 
+def dataset(name: str) -> Any:
+    """A public table, or an exit that says how to get it."""
+    try:
+        return rj.io.load_dataset(name)
+    except OSError as error:
+        raise SystemExit(str(error)) from None
+
+
 def save(figure: Figure, folder: Path, script: str) -> None:
-    """Write the figure under the script's name."""
+    """Write the figure under the script's name, with a legend wherever curves have labels."""
+    for panel in figure.axes:
+        if panel.get_legend_handles_labels()[0] and not panel.get_legend():
+            panel.legend(frameon=False, fontsize=9)
     folder.mkdir(parents=True, exist_ok=True)
     path = folder / f"{Path(script).stem}.png"
     figure.savefig(path, dpi=150)
@@ -47,10 +77,10 @@ def save(figure: Figure, folder: Path, script: str) -> None:
 def conclude(claims: Sequence[Claim]) -> None:
     """Print the claims, and exit with status 1 if any fails."""
     width = max(len(claim.text) for claim in claims)
-    print(f"{'claim':<{width}}  {'reference':>12}  {'measured':>10}")
+    print(f"{'claim':<{width}}  {'reference':>18}  {'measured':>10}")
     for text, reference, measured, holds in claims:
         print(
-            f"{text:<{width}}  {reference:>12}  {measured:>10.4g}  {'holds' if holds else 'FAILS'}"
+            f"{text:<{width}}  {reference:>18}  {measured:>10.5g}  {'holds' if holds else 'FAILS'}"
         )
     if failed := sum(not claim.holds for claim in claims):
         raise SystemExit(f"{failed} of {len(claims)} claims failed")

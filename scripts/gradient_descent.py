@@ -2,8 +2,7 @@
 
 import jax
 import jax.numpy as jnp
-from _claims import arguments, at_least, at_most, conclude, save
-from matplotlib.figure import Figure
+from _claims import arguments, at_least, at_most, conclude, panels, save
 
 import reliability_jax as rj
 
@@ -30,14 +29,12 @@ def main() -> None:
     distance = jnp.linalg.norm(paths - target, axis=-1) / jnp.linalg.norm(target)
     residual = jnp.linalg.norm(y - paths @ X.T, axis=-1) / jnp.linalg.norm(y)
 
-    figure = Figure(figsize=(9, 3.6), layout="constrained")
-    panels = figure.subplots(1, 2)
+    figure, axes = panels(2)
     titles = ("Relative training residual", "Relative distance from the minimum-norm fit")
-    for panel, curves, title in zip(panels, (residual, distance), titles, strict=True):
+    for panel, curves, title in zip(axes, (residual, distance), titles, strict=True):
         panel.semilogy(curves[0], label="from zero")
         panel.semilogy(curves[1], "--", label="from a random start")
         panel.set(title=title, xlabel=f"step (n = {n}, d = {d})")
-    panels[0].legend(frameon=False)
     save(figure, options.out, __file__)
 
     conclude(

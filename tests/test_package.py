@@ -35,7 +35,9 @@ def test_importing_is_lazy_and_changes_no_setting():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
-def test_reproductions_hold(script, tmp_path):
+def test_reproductions_hold(script, tmp_path, request):
+    if re.search(r"dataset\(|data_folder\(", script.read_text("utf-8")):
+        request.getfixturevalue("data_folder")
     command = [sys.executable, script, "--quick", "--out", tmp_path]
     run = subprocess.run(command, capture_output=True, text=True)
     assert run.returncode == 0, run.stdout + run.stderr

@@ -1,12 +1,13 @@
 """Maps that bound memory, follow batch axes, or differentiate entry by entry."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+from reliability_jax._numerics.checks import Shape, broadcast_shape
 from reliability_jax._numerics.memory import default_batch_size
 
 
@@ -58,6 +59,26 @@ def map_axes(fn: Callable[..., Any], count: int) -> Callable[..., Any]:
     for _ in range(count):
         fn = jax.vmap(fn)
     return fn
+
+
+def map_leading(fn: Callable[..., Any], args: Sequence[Any], leads: Sequence[Shape]) -> Any:
+    """`fn` mapped over each argument's leading axes `leads`, which broadcast without copies."""
+    shape = broadcast_shape(**{f"leading axes {i + 1}": lead for i, lead in enumerate(leads)})
+    if not shape:
+        return fn(*args)
+    first = [lead[0] if len(lead) == len(shape) else None for lead in leads]
+    rests = [lead[1:] if len(lead) == len(shape) else lead for lead in leads]
+    args = [
+        jax.tree.map(lambda x: x[0], arg) if size == 1 != shape[0] else arg
+        for arg, size in zip(args, first, strict=True)
+    ]
+    axes = tuple(0 if size == shape[0] else None for size in first)
+    return jax.vmap(lambda *inner: map_leading(fn, inner, rests), axes)(*args)
+
+
+def map_vectors(fn: Callable[..., Any], *arrays: jax.Array) -> Any:
+    """A function of vectors, mapped over all the other axes."""
+    return map_leading(fn, arrays, [array.shape[:-1] for array in arrays])
 
 
 def entrywise(fn: Callable[[jax.Array, Any], Any]) -> Callable[[jax.Array, Any], Any]:

@@ -55,6 +55,12 @@ def minimise(f: Objective, x: jax.Array, steps: int, optimiser: Any = None) -> M
     return lax.stop_gradient(_newton(f, lax.stop_gradient(x), jnp.asarray(steps), 0))
 
 
+def minimise_convex(f: Objective, x: jax.Array) -> Minimum:
+    """Newton's method alone, for a few variables. Its `x` differentiates implicitly."""
+    found = lax.stop_gradient(_newton(f, lax.stop_gradient(x), jnp.asarray(0), 2 * _NEWTON_STEPS))
+    return found._replace(x=implicit_minimum(f, found.x))
+
+
 def update(optimiser: Any, f: Callable[[Any], jax.Array], x: Any, state: Any) -> tuple[Any, ...]:
     """One step of any optax optimiser, skipped if it is not finite; and f(x)."""
     value, gradient = jax.value_and_grad(f)(x)
@@ -119,7 +125,7 @@ def _lbfgs(f: Objective, x: jax.Array, steps: int) -> tuple[jax.Array, jax.Array
         best, lowest = select(value <= lowest, (x, value), (best, lowest))
         return count + 1, stalls, following, inner, best, lowest
 
-    start = 0, 0, x, optimiser.init(x), x, jnp.full((), jnp.inf, x.dtype)
+    start: Any = 0, 0, x, optimiser.init(x), x, jnp.full((), jnp.inf, x.dtype)
     count, *_, best, _ = lax.while_loop(lambda s: (s[0] <= steps) & (s[1] < _PATIENCE), step, start)
     return lax.stop_gradient(best), count - 1
 
@@ -145,7 +151,7 @@ def _newton(f: Objective, x: jax.Array, taken: jax.Array, steps: int) -> Minimum
         return count + 1, more, *kept
 
     zero = jnp.zeros((), x.dtype)
-    start = 0, True, x, jnp.zeros_like(x), zero, zero, False, zero
+    start: Any = 0, True, x, jnp.zeros_like(x), zero, zero, False, zero
     _, _, x, move, distance, _, curved, value = lax.while_loop(
         lambda s: (s[0] <= steps) & s[1], step, start
     )

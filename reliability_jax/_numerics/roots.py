@@ -40,13 +40,20 @@ def positive_root(
 
 
 def increasing_root(
-    residual: Callable[[jax.Array], jax.Array], low: jax.Array, high: jax.Array
+    residual: Callable[[jax.Array], jax.Array],
+    low: jax.Array,
+    high: jax.Array,
+    start: jax.Array | None = None,
+    last_step: float = 0.0,
 ) -> jax.Array:
     """Entry by entry, the root of a smooth, increasing `residual` between finite bounds.
 
-    Newton's method, with bisection wherever a step leaves the bracket or gains too little.
+    Newton's method, with bisection wherever a step leaves the bracket or gains too little. It ends
+    after a Newton step shorter than `last_step`, which leaves an error of about its square.
     """
-    low, high = lax.stop_gradient((low, high))
+    low, high, start = lax.stop_gradient(
+        (low, high, low / 2 + high / 2 if start is None else start)
+    )
     eps = jnp.finfo(low.dtype).eps
 
     def refine(state: Any) -> Any:
@@ -59,8 +66,9 @@ def increasing_root(
         move = abs(following - x)
         # The first test serves roots at zero, where no relative step is small.
         settled = (abs(value) <= 4 * eps) | ~(move > 2 * eps * abs(x))
-        return count + 1, low, high, jnp.where(done | settled, x, following), move, done | settled
+        x = jnp.where(done | settled, x, following)
+        return count + 1, low, high, x, move, done | settled | (gains & (move < last_step))
 
-    start = 0, low, high, low / 2 + high / 2, high - low, jnp.zeros(low.shape, bool)
-    state = lax.while_loop(lambda s: (s[0] < _MOST_STEPS) & ~s[-1].all(), refine, start)
+    state = 0, low, high, start, high - low, jnp.zeros(low.shape, bool)
+    state = lax.while_loop(lambda s: (s[0] < _MOST_STEPS) & ~s[-1].all(), refine, state)
     return implicit_root(residual, state[3])

@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.scipy.special import ndtri
+from jax.scipy.special import digamma, ndtri
 
 from reliability_jax._numerics.roots import increasing_root
 
@@ -60,6 +60,25 @@ def quantile(q: jax.Array, df: jax.Array) -> jax.Array:
     # The median is exactly 0, and keeps its slope.
     size -= lax.stop_gradient(jnp.where(q == 0.5, size, 0))
     return jnp.where(q < 0.5, -size, size)
+
+
+@jax.jit
+def crps(t: jax.Array, df: jax.Array) -> jax.Array:
+    """The integral of (cdf(x) - [x >= t])^2, which is finite for df > 1/2."""
+    heavy, near_one = df <= 0.5, abs(df - 1) < 0.03
+    df = jnp.where(heavy, 2, finite_df(df))
+    # log(B(1/2, df / 2) / B(1/2, df - 1/2)) / (df - 1), by quadrature where it is 0 / 0.
+    log_ratio = log_half_step(df - 0.5) - log_half_step(df / 2) + jnp.log(2 - 1 / df) / 2
+    points = ((3 * df - 1 + node * (df - 1)) / 4 for node in (-(0.6**0.5), 0.0, 0.6**0.5))
+    slopes = [digamma(x + 0.5) - digamma(x) for x in points]
+    by_nodes = (5 * slopes[0] + 8 * slopes[1] + 5 * slopes[2]) / 36
+    rate = jnp.where(near_one, by_nodes, log_ratio / jnp.where(near_one, 1, df - 1))
+    net_rate = rate - _log1p_square(t / jnp.sqrt(df)) / 2
+    exponent = net_rate * (df - 1)
+    small = abs(exponent) < jnp.finfo(t.dtype).eps ** 0.5
+    growth = jnp.where(small, 1 + exponent / 2, jnp.expm1(exponent) / jnp.where(small, 1, exponent))
+    size = df * jnp.exp(log_half_step(df / 2) - _LOG_ROOT_TAU - rate * (df - 1))
+    return jnp.where(heavy, jnp.inf, t * (2 * cdf(t, df) - 1) + 2 * size * growth * net_rate)
 
 
 def finite_df(df: jax.Array) -> jax.Array:

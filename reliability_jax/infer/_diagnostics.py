@@ -84,8 +84,8 @@ def _diagnose(draws: Any) -> ChainInfo:
 
     def by_leaf(values: jax.Array) -> Any:
         parts = jax.lax.split(values, [leaf[0, 0].size for leaf in leaves])
-        return structure.unflatten(
-            p.reshape(x.shape[2:]) for p, x in zip(parts, leaves, strict=True)
+        return jax.tree.unflatten(
+            structure, [p.reshape(x.shape[2:]) for p, x in zip(parts, leaves, strict=True)]
         )
 
     checked = verdict(

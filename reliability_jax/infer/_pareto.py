@@ -5,8 +5,8 @@ import math
 import jax
 import jax.numpy as jnp
 from blackjax.diagnostics import psis_weights
-from jax.scipy.special import logsumexp
 
+from reliability_jax._numerics import weighted
 from reliability_jax.infer._target import widened
 
 CHECK_DRAWS = 2000
@@ -29,7 +29,7 @@ def too_heavy(shape: jax.Array, draws: int) -> jax.Array:
 
 def effective_size(log_weights: jax.Array) -> jax.Array:
     """(sum w)^2 / sum w^2."""
-    return jnp.exp(-logsumexp(2 * jax.nn.log_softmax(log_weights)))
+    return weighted.effective_size(jax.nn.softmax(log_weights))
 
 
 def judge_approximation(log_ratios: jax.Array) -> tuple[jax.Array, jax.Array]:

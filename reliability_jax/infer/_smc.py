@@ -191,9 +191,7 @@ def _move(
         with jax.numpy_rank_promotion("allow"):
             current, accepted = map_bounded(partial(one, step_size=step_size), keys, current)
         step_size *= jnp.exp(2 * (accepted.mean(dtype=dtype) - _ACCEPTANCE))
-        before, after = (
-            jax.nn.standardize(x, 0, algorithm="stable", epsilon=0) for x in (particles, current)
-        )
+        before, after = ((x - x.mean(0)[None]) / x.std(0)[None] for x in (particles, current))
         forgotten = jnp.mean(before * after, axis=0).max() < _FORGOTTEN
         return number + 1, forgotten, current, step_size, moved | accepted
 

@@ -1,8 +1,19 @@
 """Files in and out."""
 
 from reliability_jax.io._arviz import to_arviz
+from reliability_jax.io._datasets import data_folder, fetch, load_dataset, standard_splits
 from reliability_jax.io._names import find_column
 from reliability_jax.io._output import replacing_files
 from reliability_jax.io._table import Table, read_table
 
-__all__ = ["Table", "find_column", "read_table", "replacing_files", "to_arviz"]
+__all__ = [
+    "Table",
+    "data_folder",
+    "fetch",
+    "find_column",
+    "load_dataset",
+    "read_table",
+    "replacing_files",
+    "standard_splits",
+    "to_arviz",
+]

@@ -77,7 +77,7 @@ class Arguments:
 
         for equation in program.jaxpr.eqns:
             reach.update(dict.fromkeys(equation.outvars, reaching(*equation.invars)))
-        return jax.tree.structure(results).unflatten(map(reaching, program.jaxpr.outvars))
+        return jax.tree.unflatten(jax.tree.structure(results), map(reaching, program.jaxpr.outvars))
 
     def needed_by(self, fn: Callable[["Arguments"], Any]) -> "Arguments":
         """Without the arrays that `fn` does not read, so that results do not carry the data."""

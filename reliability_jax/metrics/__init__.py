@@ -1,5 +1,69 @@
-"""Scores of predictions, as means over rows. Losses are in natural logs; lower is better."""
+"""Scores of predictions. Losses are in natural logs, and lower is better.
 
-from reliability_jax.metrics._scores import coverage, nll, rmse
+Predictions and targets have the shape `(..., rows)`, and results keep the leading axes. `weights`
+has one entry for each row: non-negative numbers, or a boolean mask. A row of weight 0 is ignored,
+whatever it holds.
+"""
 
-__all__ = ["coverage", "nll", "rmse"]
+from reliability_jax.metrics._calibration import (
+    ReliabilityCurve,
+    debiased_ece,
+    ece,
+    max_calibration_error,
+    reliability_curve,
+)
+from reliability_jax.metrics._confidence import top_label
+from reliability_jax.metrics._crps import crps
+from reliability_jax.metrics._intervals import (
+    coverage,
+    interval_score,
+    interval_width,
+    pit,
+    quantile_calibration_error,
+)
+from reliability_jax.metrics._ranking import (
+    RiskCoverage,
+    aupr,
+    aurc,
+    auroc,
+    fpr_at_tpr,
+    risk_coverage,
+)
+from reliability_jax.metrics._resampling import (
+    Bootstrap,
+    CalibrationTest,
+    bootstrap,
+    calibration_test,
+)
+from reliability_jax.metrics._scores import accuracy, brier, nll, rmse
+from reliability_jax.metrics._smooth import smooth_ece
+
+__all__ = [
+    "Bootstrap",
+    "CalibrationTest",
+    "ReliabilityCurve",
+    "RiskCoverage",
+    "accuracy",
+    "aupr",
+    "aurc",
+    "auroc",
+    "bootstrap",
+    "brier",
+    "calibration_test",
+    "coverage",
+    "crps",
+    "debiased_ece",
+    "ece",
+    "fpr_at_tpr",
+    "interval_score",
+    "interval_width",
+    "max_calibration_error",
+    "nll",
+    "pit",
+    "quantile_calibration_error",
+    "reliability_curve",
+    "risk_coverage",
+    "rmse",
+    "smooth_ece",
+    "top_label",
+]

@@ -1,73 +1,89 @@
-"""Scores for real-valued targets."""
+"""The log and Brier scores, and the errors of point predictions."""
 
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 
-from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
-from reliability_jax.predictive._rows import shape_with_targets
+from reliability_jax._numerics.weighted import safe_sqrt
+from reliability_jax.metrics._confidence import top_and_correct
+from reliability_jax.metrics._rows import scored
+from reliability_jax.predictive import Predictive
+from reliability_jax.predictive._targets import as_categorical, as_real
 
-_MISCOVERAGE = checks.Domain("strictly between 0 and 1", lambda x: (x > 0) & (x < 1))
 
-
-def nll(predictive: Any, y: Numbers) -> jax.Array:
-    """The negative log likelihood, -mean(log p(y)), in nats for each row.
+def nll(
+    predictive: Predictive, y: Numbers, *, weights: Numbers | None = None, per_row: bool = False
+) -> jax.Array:
+    """The negative log likelihood, -mean(log p(y)), in nats. It is never clipped.
 
     Args:
         predictive: Predictions of shape `(..., rows)`.
-        y: Targets of shape `(..., rows)`. The result has the leading axes.
+        y: Targets or labels of shape `(..., rows)`. The result has the leading axes.
+        weights: For each row. A row of weight 0 is ignored, whatever it holds.
+        per_row: Return each row's own score, `(..., rows)`, with 0 where the weight is 0.
 
     Example:
         >>> print(f"{rj.metrics.nll(rj.Normal([0.0, 0.0], 1.0), [1.0, -1.0]):.4f}")
         1.4189
     """
-    return -predictive.log_prob(y).mean(axis=-1)
+    return scored(_nll, predictive, y, weights, per_row)
 
 
-def rmse(predictive: Any, y: Numbers) -> jax.Array:
+def brier(
+    predictive: Predictive, y: Numbers, *, weights: Numbers | None = None, per_row: bool = False
+) -> jax.Array:
+    """The mean of sum_k (p_k - [y = k])^2, from 0 to 2. Arguments are as in `nll`.
+
+    With two classes, this is twice the score that counts the positive class alone.
+
+    Example:
+        >>> print(f"{rj.metrics.brier(rj.Categorical(probs=[[0.1, 0.7, 0.2]]), [1]):.2f}")
+        0.14
+    """
+    return scored(_brier, predictive, y, weights, per_row)
+
+
+def accuracy(
+    predictive: Predictive, y: Numbers, *, weights: Numbers | None = None, per_row: bool = False
+) -> jax.Array:
+    """The share of rows whose likeliest class is `y`; of tied classes, the first is predicted.
+
+    Higher is better. Arguments are as in `nll`, and the gradient is 0.
+
+    Example:
+        >>> print(rj.metrics.accuracy(rj.Categorical(probs=[[0.4, 0.6], [0.9, 0.1]]), [1, 1]))
+        0.5
+    """
+    return scored(_correct, predictive, y, weights, per_row)
+
+
+def rmse(predictive: Predictive, y: Numbers, *, weights: Numbers | None = None) -> jax.Array:
     """The root mean squared error of the predictive mean, sqrt(mean((y - mean)^2)).
 
-    Shapes are as in `nll`. At a perfect fit the gradient is 0.
+    Arguments are as in `nll`. At a perfect fit the gradient is 0.
 
     Example:
         >>> print(f"{rj.metrics.rmse(rj.Normal([1.0, 2.0, 4.0], 1.0), [1.0, 3.0, 4.0]):.4f}")
         0.5774
     """
-    y = _targets(predictive, y)
-    squared = jnp.mean((y - jnp.broadcast_to(predictive.mean, y.shape)) ** 2, axis=-1)
-    return jnp.where(squared == 0, 0, jnp.sqrt(jnp.where(squared == 0, 1, squared)))
+    return safe_sqrt(scored(_squared_error, predictive, y, weights, False))
 
 
-def coverage(predictive: Any, y: Numbers, *, alpha: Numbers = 0.1) -> jax.Array:
-    """The share of rows with quantile(alpha / 2) <= y <= quantile(1 - alpha / 2).
-
-    Honest predictions give 1 - alpha. Shapes are as in `nll`, and `alpha` is a scalar. The result
-    is a step function, so its gradient is 0.
-
-    Example:
-        >>> print(rj.metrics.coverage(rj.Normal([0.0, 0.0], 1.0), [1.6, 1.7], alpha=0.1))
-        0.5
-    """
-    y = _targets(predictive, y)
-    alpha = checks.checked_scalar("alpha", alpha, _MISCOVERAGE, y.dtype)
-    lower, upper = (
-        jnp.broadcast_to(predictive.quantile(q), y.shape) for q in (alpha / 2, 1 - alpha / 2)
-    )
-    inside = ((lower <= y) & (y <= upper)).astype(y.dtype)
-    return jnp.where(jnp.isnan(lower) | jnp.isnan(y), jnp.nan, inside).mean(axis=-1)
+def _nll(predictive: Predictive, y: jax.Array) -> jax.Array:
+    return -predictive.log_prob(y)
 
 
-def _targets(predictive: Any, y: Numbers) -> jax.Array:
-    if not hasattr(predictive, "log_prob"):
-        raise TypeError(
-            f"predictive must be one such as rj.Normal, not {type(predictive).__name__}"
-        )
-    y = checks.checked("y", y, checks.FINITE, checks.float_dtype(predictive.mean, y))
-    if y.ndim == 0 or y.shape[-1] == 0:
-        raise ValueError(
-            f"y must have one entry for each row, but has shape {y.shape}; "
-            f"the predictions have shape {predictive.mean.shape}"
-        )
-    return jnp.broadcast_to(y, shape_with_targets(predictive.mean.shape, y.shape))
+def _brier(predictive: Predictive, y: jax.Array) -> jax.Array:
+    probs = as_categorical(predictive).probs
+    truth = jax.nn.one_hot(y, probs.shape[-1], dtype=probs.dtype)
+    return jnp.sum((jnp.broadcast_to(probs, truth.shape) - truth) ** 2, axis=-1)
+
+
+def _correct(predictive: Predictive, y: jax.Array) -> jax.Array:
+    return top_and_correct(as_categorical(predictive).probs, y)[1]
+
+
+def _squared_error(predictive: Any, y: jax.Array) -> jax.Array:
+    return (y - jnp.broadcast_to(as_real(predictive).mean, y.shape)) ** 2

@@ -51,7 +51,7 @@ class SampledPosterior(Posterior):
 
     def _vectors(self, key: jax.Array, draws: int) -> jax.Array:
         pooled = jax.lax.collapse(self._chains, 0, 2)
-        return pooled[jnp.resize(jax.random.permutation(key, len(pooled)), draws)]
+        return pooled[jnp.resize(jax.random.permutation(key, len(pooled)), (draws,))]
 
 
 @jax.jit

@@ -29,7 +29,7 @@ def predict(
     site: str | None = None,
     draws: int = 1000,
     collapse: bool = False,
-) -> Predictive:
+) -> Any:
     """p(y | arguments, data) = the mean of p(y | arguments, theta) over posterior draws of theta.
 
     Latent sites that belong to the training rows are drawn afresh from their prior, or refused if

@@ -5,9 +5,11 @@ from reliability_jax.predictive._kinds import Predictive
 from reliability_jax.predictive._mixture import Mixture
 from reliability_jax.predictive._normal import Normal
 from reliability_jax.predictive._samples import Samples
+from reliability_jax.predictive._selection import take_rows
 from reliability_jax.predictive._site import SiteMixture
 from reliability_jax.predictive._student_t import StudentT
 from reliability_jax.predictive._uncertainty import Uncertainty, uncertainty
+from reliability_jax.predictive._warped import Warped
 
 __all__ = [
     "Categorical",
@@ -18,5 +20,7 @@ __all__ = [
     "SiteMixture",
     "StudentT",
     "Uncertainty",
+    "Warped",
+    "take_rows",
     "uncertainty",
 ]

@@ -8,8 +8,9 @@ from reliability_jax.predictive._normal import Normal
 from reliability_jax.predictive._samples import Samples
 from reliability_jax.predictive._site import SiteMixture
 from reliability_jax.predictive._student_t import StudentT
+from reliability_jax.predictive._warped import Warped
 
-RealPredictive: TypeAlias = Normal | StudentT | Samples | Mixture | SiteMixture
+RealPredictive: TypeAlias = Normal | StudentT | Samples | Mixture | SiteMixture | Warped
 ClassPredictive: TypeAlias = Categorical | Mixture
 Predictive: TypeAlias = RealPredictive | Categorical
 

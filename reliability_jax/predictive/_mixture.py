@@ -196,6 +196,8 @@ def row_shape(predictive: Any) -> Shape:
         shape = predictive.values.shape
     elif isinstance(predictive, Categorical):
         return predictive.probs.shape[:-1]
+    elif hasattr(predictive, "base"):
+        return row_shape(predictive.base)
     else:
         return predictive.mean.shape
     return shape[:-2] + shape[-1:]

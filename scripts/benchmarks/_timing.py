@@ -31,6 +31,24 @@ def measure(fn: Callable[[], Any], repeats: int) -> Timing:
     return Timing(run, max(first - run, 0.0))
 
 
+def race(ours: Callable[[], Any], peer: Callable[[], Any], rounds: int) -> tuple[Timing, float]:
+    """Our timing and the peer's seconds. They take turns, so that both meet the same machine."""
+    first, _ = seconds(ours), seconds(peer)
+    times = [(seconds(ours), seconds(peer)) for _ in range(rounds)]
+    own, other = map(statistics.median, zip(*times, strict=True))
+    return Timing(own, max(first - own, 0.0)), other
+
+
+def report_race(name: str, timing: Timing, peer: float, target: float) -> None:
+    """One line, with the ratio that must be reached."""
+    ratio = peer / timing.run
+    print(
+        f"{name}: {timing.run:.3g} s (compile {timing.compile:.1f} s), peer {peer:.3g} s, "
+        f"{ratio:.1f} x (at least {target:g})  {verdict(ratio >= target)}",
+        flush=True,
+    )
+
+
 def machine() -> str:
     """What the figures were measured on."""
     device = jax.devices()[0].device_kind

@@ -1,6 +1,8 @@
 import jax
 import numpy as np
 import pytest
+import scoringrules
+import sklearn.metrics
 from scipy import stats
 
 import reliability_jax as rj
@@ -52,3 +54,75 @@ def test_bad_arguments():
 
 def test_rmse_has_a_gradient_at_a_perfect_fit():
     assert jax.grad(lambda loc: rj.metrics.rmse(rj.Normal(loc, 1), [2.0]))(2.0) == 0
+
+
+def test_in_1_logits_and_probabilities_are_never_guessed():
+    both = rj.Categorical(logits=[[0.2, 0.8]]), rj.Categorical(probs=[[0.2, 0.8]])
+    np.testing.assert_allclose([rj.metrics.nll(p, [1]) for p in both], [0.437488, 0.223144], 1e-5)
+
+
+@pytest.mark.parametrize("label", [3, -1, 1.5])
+@pytest.mark.parametrize(
+    "score", [rj.metrics.nll, rj.metrics.brier, rj.metrics.accuracy, rj.metrics.ece]
+)
+def test_in_2_a_label_out_of_range(score, label):
+    predictive = rj.Categorical(probs=[[0.2, 0.3, 0.5]])
+    with pytest.raises(ValueError, match="labels"):
+        score(predictive, [label])
+    assert np.isnan(jax.jit(score)(predictive, np.array([label])))
+
+
+def test_sco_1_one_class_present_and_no_clipping():
+    predictive = rj.Categorical(probs=[[0.1, 0.7, 0.2], [0, 1, 0]])
+    assert rj.metrics.brier(predictive, [1, 1]) == pytest.approx(0.07)
+    assert rj.metrics.nll(predictive, [1, 1]) == pytest.approx(0.178337, abs=1e-6)
+    assert rj.metrics.nll(rj.Categorical(logits=np.float32([[0, -200]])), [1]) == 200
+
+
+def test_weighted_class_scores_against_scikit_learn():
+    rng = np.random.default_rng(1)
+    members, y, weights = (
+        rng.dirichlet(np.ones(4), (3, 50)),
+        rng.integers(4, size=50),
+        rng.random(50),
+    )
+    mixture, probs = rj.Mixture(rj.Categorical(probs=members)), members.mean(0)
+    for own, peer in [
+        (rj.metrics.nll, sklearn.metrics.log_loss(y, probs, sample_weight=weights)),
+        (rj.metrics.brier, sklearn.metrics.brier_score_loss(y, probs, sample_weight=weights)),
+        (rj.metrics.accuracy, np.average(probs.argmax(1) == y, weights=weights)),
+    ]:
+        np.testing.assert_allclose(own(mixture, y, weights=weights), peer, 1e-12)
+        np.testing.assert_allclose(np.average(own(mixture, y, per_row=True), 0, weights), peer)
+
+
+def test_interval_scores_against_scoringrules():
+    rng = np.random.default_rng(2)
+    loc, y = rng.standard_normal((2, 30))
+    predictive, (lower, upper) = rj.StudentT(4, loc, 0.5), stats.t(4, loc, 0.5).interval(0.8)
+    found = rj.metrics.interval_score(predictive, y, alpha=0.2, per_row=True)
+    np.testing.assert_allclose(found, scoringrules.interval_score(y, lower, upper, 0.2), 1e-9)
+    np.testing.assert_allclose(
+        rj.metrics.interval_width(predictive, alpha=0.2), upper[0] - lower[0]
+    )
+
+
+def test_pit_is_uniform_for_counts_only_with_a_key():
+    rng = np.random.default_rng(3)
+    counts, y = (
+        rj.Samples(np.tile([[0.0], [0.0], [1.0], [3.0]], 4000)),
+        rng.choice([0, 0, 1, 3], 4000),
+    )
+    values = rj.metrics.pit(counts, y, key=jax.random.key(0))
+    assert stats.kstest(values, "uniform").pvalue > 1e-4
+    levels = np.arange(1, 100) / 100
+    plain = np.abs((np.array([0.5, 0.75, 0, 1])[y, None] <= levels).mean(0) - levels).mean()
+    np.testing.assert_allclose(rj.metrics.quantile_calibration_error(counts, y), plain)
+    assert rj.metrics.quantile_calibration_error(values) < plain / 10
+
+
+def test_the_wrong_kind_of_predictive():
+    with pytest.raises(TypeError, match="predictions of classes"):
+        rj.metrics.brier(rj.Normal([0.0], 1), [0])
+    with pytest.raises(TypeError, match="real numbers"):
+        rj.metrics.crps(rj.Categorical(probs=[[0.5, 0.5]]), [0])

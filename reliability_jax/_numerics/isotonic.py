@@ -1,0 +1,56 @@
+"""Isotonic regression in a logarithmic number of vectorised rounds."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from reliability_jax._numerics import weighted
+
+
+def fit_isotonic(x: jax.Array, y: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The sorted x, and the non-decreasing least-squares fit at each. Equal x share a value."""
+    x, weights, y = weighted.ordered(x, weights, y)
+    blocks = _blocks(*lax.stop_gradient((x, weights * y, weights)))
+    total, mass = (
+        jax.ops.segment_sum(part, blocks, len(x), indices_are_sorted=True)[blocks]
+        for part in (weights * y, weights)
+    )
+    fit = total / mass
+    # Rounding can leave neighbours out of order by an ulp or so.
+    fit += lax.stop_gradient(lax.cummax(fit) - fit)
+    return x, fit + 0 * weights.sum()
+
+
+def _blocks(x: jax.Array, totals: jax.Array, weights: jax.Array) -> jax.Array:
+    """For each row, the first row of its block.
+
+    The fit is the slope of the lower hull of the running sums. Each round splits every block at the
+    point that lies farthest below its chord, as Quickhull does. That quarters the area in doubt, so
+    the rounds are bounded by the precision. Pooling adjacent violators would take a step a row.
+    """
+    count, rows = len(x), jnp.arange(len(x), dtype=jnp.int32)
+    height, width = (jnp.cumulative_sum(v, include_initial=True) for v in (totals, weights))
+    splittable = jnp.append(False, x[1:] != x[:-1])
+    eps = jnp.finfo(height.dtype).eps
+
+    def least(values: jax.Array, first: jax.Array) -> jax.Array:
+        return jax.ops.segment_min(values, first, count, indices_are_sorted=True)[first]
+
+    def split(state: Any) -> Any:
+        first, end, _ = state
+        rise, run = height[end] - height[first], width[end] - width[first]
+        depth = height[:-1] - height[first] - rise * ((width[:-1] - width[first]) / run)
+        below = splittable & (rows > first) & (depth < -2 * eps * abs(rise))
+        depth = jnp.where(below, depth, 0)
+        cut = least(jnp.where(below & (depth <= least(depth, first)), rows, count), first)
+        after = rows >= cut
+        return (
+            jnp.where(after, cut, first),
+            jnp.where(after, end, jnp.minimum(cut, end)),
+            after.any(),
+        )
+
+    start = jnp.zeros_like(rows), jnp.full_like(rows, count), True
+    return lax.while_loop(lambda state: state[2], split, start)[0]

@@ -1,0 +1,102 @@
+"""Means, sums by bin and order statistics of weighted rows. Rows of weight 0 may hold anything."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+_BLOCK = 256
+
+
+def shown(values: jax.Array, weights: jax.Array, stand_in: float = 0) -> jax.Array:
+    """The values, with a stand-in for each row of weight 0."""
+    values, weights = jnp.broadcast_arrays(values, weights)
+    return jnp.where(weights == 0, stand_in, values)
+
+
+def mean(values: jax.Array, weights: jax.Array) -> jax.Array:
+    """Along the last axis."""
+    values, weights = jnp.broadcast_arrays(values, weights)
+    return jnp.sum(weights * shown(values, weights), axis=-1) / weights.sum(axis=-1)
+
+
+def safe_sqrt(x: jax.Array) -> jax.Array:
+    """sqrt(max(x, 0)), with a slope of 0 where that is 0."""
+    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+
+
+def ratio(total: jax.Array, weight: jax.Array) -> jax.Array:
+    """total / weight, where both may be 0."""
+    return total / jnp.where(weight == 0, 1, weight)
+
+
+def effective_size(weights: jax.Array) -> jax.Array:
+    """(sum w)^2 / sum w^2 along the last axis, with no overflow."""
+    weights = weights / weights.max(axis=-1, keepdims=True)
+    return weights.sum(axis=-1) ** 2 / jnp.sum(weights**2, axis=-1)
+
+
+def bin_sums(values: jax.Array, index: jax.Array, bins: int) -> jax.Array:
+    """Each bin's sum of a vector. Blocks are summed apart, since one long sum drifts in float32."""
+    block = max(_BLOCK, 4 * bins)
+    blocks = -(-len(values) // block)
+    places = jnp.arange(len(values), dtype=index.dtype) // block * bins + index
+    sums = jnp.zeros(blocks * bins, values.dtype).at[places].add(values, mode="promise_in_bounds")
+    return sums.reshape(blocks, bins).sum(axis=0)
+
+
+def equal_width_index(probabilities: jax.Array, bins: int) -> jax.Array:
+    """The bin (k / bins, (k + 1) / bins] of each, with 0 in the first."""
+    edges = jnp.asarray(equal_width_edges(bins, probabilities.dtype))
+    # The product may round across an edge, so it only finds the nearest one.
+    nearest = jnp.clip((probabilities * bins + 0.5).astype(jnp.int32), 0, bins)
+    return jnp.clip(nearest - (probabilities <= edges[nearest]), 0, bins - 1)
+
+
+def equal_width_edges(bins: int, dtype: np.dtype[np.generic]) -> np.ndarray:
+    """k / bins, correctly rounded."""
+    return (np.arange(bins + 1) / bins).astype(dtype)
+
+
+def ordered(keys: jax.Array, weights: jax.Array, *others: jax.Array) -> tuple[jax.Array, ...]:
+    """All the vectors by rising key. Rows of weight 0 tie with the largest key, and hold 0."""
+    top = jnp.max(shown(keys, weights, -np.inf))
+    keys = jnp.where(weights == 0, top, keys)
+    others = tuple(shown(values, weights) for values in others)
+    return tuple(lax.sort((keys, weights, *others), is_stable=False))
+
+
+def equal_mass_edges(values: jax.Array, weights: jax.Array, bins: int) -> jax.Array:
+    """The `bins - 1` inner edges. Each is one of the values, so ties are never split."""
+    values, weights = ordered(lax.stop_gradient(values), lax.stop_gradient(weights))
+    mass = jnp.cumsum(weights)
+    # The slack keeps a level that falls on a step from being rounded past it.
+    levels = equal_width_edges(bins, mass.dtype)[1:-1] * (1 - 4 * jnp.finfo(mass.dtype).eps)
+    return values[jnp.searchsorted(mass, levels * mass[-1])]
+
+
+def last_of_ties(keys: jax.Array) -> jax.Array:
+    """For each entry of a sorted vector, the index of the last one that equals it."""
+    ends = jnp.append(keys[1:] != keys[:-1], True)
+    return lax.cummin(jnp.where(ends, jnp.arange(len(keys)), len(keys)), reverse=True)
+
+
+def kth_smallest(values: jax.Array, k: jax.Array | int) -> jax.Array:
+    """Of a vector, counting from 1: +inf past its end, -inf before it, and NaN if any is NaN.
+
+    It settles the answer's bits one at a time, which on a CPU is far quicker than sorting.
+    """
+    bits = jnp.finfo(values.dtype).bits
+    unsigned = np.dtype(f"uint{bits}")
+    sign = unsigned.type(1 << (bits - 1))
+    raw = lax.bitcast_convert_type(lax.stop_gradient(values), unsigned)
+    keys = jnp.where(raw >= sign, ~raw, raw | sign)
+
+    def settle(place: jax.Array, known: jax.Array) -> jax.Array:
+        trial = known | (sign >> place.astype(unsigned))
+        return jnp.where(jnp.sum(keys < trial, dtype=jnp.int32) < k, trial, known)
+
+    key = lax.fori_loop(0, bits, settle, unsigned.type(0))
+    found = values[jnp.max(jnp.where(keys == key, jnp.arange(len(keys)), 0))]
+    found = jnp.where(k > len(values), jnp.inf, jnp.where(k < 1, -jnp.inf, found))
+    return jnp.where(jnp.isnan(values).any(), jnp.nan, found)

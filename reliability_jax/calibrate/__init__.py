@@ -1,0 +1,32 @@
+"""Recalibration. Fit on rows that the model was not trained on, and score on others again.
+
+Each fit compiles, and returns a `Calibrator`: a pytree that maps a predictive to a predictive.
+`temperature` never changes the predicted class; `platt`, `histogram` and `isotonic` can.
+"""
+
+from reliability_jax.calibrate._base import Calibrator
+from reliability_jax.calibrate._curves import Histogram, Isotonic, histogram, isotonic
+from reliability_jax.calibrate._platt import Platt, platt
+from reliability_jax.calibrate._regression import (
+    QuantileMap,
+    VarianceScaling,
+    quantile,
+    variance_scaling,
+)
+from reliability_jax.calibrate._temperature import Temperature, temperature
+
+__all__ = [
+    "Calibrator",
+    "Histogram",
+    "Isotonic",
+    "Platt",
+    "QuantileMap",
+    "Temperature",
+    "VarianceScaling",
+    "histogram",
+    "isotonic",
+    "platt",
+    "quantile",
+    "temperature",
+    "variance_scaling",
+]

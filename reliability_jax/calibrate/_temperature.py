@@ -1,0 +1,98 @@
+"""Temperature scaling."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from reliability_jax._numerics import weighted
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.roots import increasing_root
+from reliability_jax.calibrate._base import Calibrator, fitted, with_logits
+from reliability_jax.predictive import Categorical, Predictive
+from reliability_jax.predictive._targets import as_categorical
+
+_WIDEST = 30.0  # |log T|
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Temperature(Calibrator):
+    """softmax(log p / temperature).
+
+    Attributes:
+        temperature: Above 1, the model was overconfident.
+        impossible_rows: How many rows gave their label the probability 0, and were left out.
+    """
+
+    temperature: jax.Array
+    impossible_rows: jax.Array
+
+    def _apply(self, predictive: Any) -> Categorical:
+        original = as_categorical(predictive)
+        never = original.log_probs == -jnp.inf
+        logits = jnp.where(never, 0, original.log_probs) / self.temperature
+        return with_logits(original, jnp.where(never, -jnp.inf, logits))
+
+
+def temperature(
+    predictive: Predictive, y: Numbers, *, weights: Numbers | None = None
+) -> Temperature:
+    """The T > 0 at which softmax(log p / T) has the least NLL. It keeps the order of the classes.
+
+    T differentiates implicitly. If the optimum lies at 0 (no row is wrong) or at infinity (the
+    model is no better than chance), T is 1 and `ok` is false. A probability of 0 stays 0, so a row
+    that gave it to its label has the same infinite loss at every T, and is left out. A mixture is
+    pooled first.
+
+    Args:
+        predictive: Predictions of classes, `(..., rows)`.
+        y: The labels.
+        weights: For each row. A row of weight 0 is ignored, whatever it holds.
+
+    Example:
+        >>> sure = rj.Categorical(logits=[[6.0, 0.0]] * 4)
+        >>> calibrator = rj.calibrate.temperature(sure, [0, 0, 0, 1])
+        >>> print(f"{calibrator.temperature:.3f} {calibrator(sure).probs[0, 0]:.2f}")
+        5.461 0.75
+    """
+    return fitted(_fit, predictive, y, weights)
+
+
+def _fit(predictive: Any, y: jax.Array, weights: jax.Array) -> Temperature:
+    """At the optimum, the expected gap below the top logit equals the labels' mean gap."""
+    logs = as_categorical(predictive).log_probs
+    gaps = jnp.broadcast_to(logs.max(axis=-1, keepdims=True) - logs, (len(y), logs.shape[-1]))
+    own = jnp.take_along_axis(gaps, y[:, None], axis=1)[:, 0]
+    impossible = (own == jnp.inf) & (weights > 0)
+    weights = jnp.where(impossible, 0, weights)
+    target = weighted.mean(own, weights)
+    # A huge gap stands in for a probability of 0, and for whatever a hidden row holds.
+    huge = jnp.finfo(gaps.dtype).max ** 0.5
+    gaps = jnp.where(gaps < huge, gaps, huge)
+
+    def expected_gap(log_temperature: jax.Array) -> jax.Array:
+        odds = jnp.exp(-gaps * jnp.exp(-log_temperature))
+        return weighted.mean(
+            weighted.ratio(jnp.sum(odds * gaps, axis=1), odds.sum(axis=1)), weights
+        )
+
+    possible = gaps < huge
+    uniform = weighted.ratio(jnp.sum(gaps * possible, axis=1), possible.sum(axis=1))
+    eps = jnp.finfo(gaps.dtype).eps
+    ok = (target > 0) & (target < weighted.mean(uniform, weights) * (1 - 8 * eps))
+    safe = jnp.where(ok, target, 1)
+    reach = jnp.where(ok, _WIDEST, 0).astype(gaps.dtype)
+    # In these logarithms the equation is nearly linear, so Newton's method takes about four steps.
+    root = increasing_root(
+        lambda t: jnp.log(jnp.where(ok, expected_gap(t), 1) / safe),
+        -reach,
+        reach,
+        last_step=float(eps) ** 0.5,
+    )
+    ok &= lax.stop_gradient(abs(root)) < _WIDEST - 1
+    spoiled = jnp.isnan(target) & ~(weights == 0).all()
+    value = jnp.where(spoiled, jnp.nan, jnp.exp(jnp.where(ok, root, 0)))
+    return Temperature(ok, value, impossible.sum())

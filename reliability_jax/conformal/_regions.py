@@ -1,0 +1,59 @@
+"""What conformal prediction returns."""
+
+from dataclasses import dataclass
+
+import jax
+import jax.numpy as jnp
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax.predictive._categorical import checked_labels
+from reliability_jax.predictive._rows import shape_with_targets
+from reliability_jax.predictive._targets import as_array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """A closed interval for each row, `(..., rows)`. It is empty if `lower > upper`."""
+
+    lower: jax.Array
+    upper: jax.Array
+
+    @property
+    def size(self) -> jax.Array:
+        """The widths: +inf for the whole line, and NaN where an input was invalid."""
+        return jnp.where(self.lower >= self.upper, 0, self.upper - self.lower)
+
+    def contains(self, y: Numbers) -> jax.Array:
+        """Whether each row's interval holds its target, as booleans."""
+        y = checks.checked("y", as_array(y), checks.FINITE, self.lower.dtype)
+        shape = shape_with_targets(self.lower.shape, y.shape)
+        y, lower, upper = (jnp.broadcast_to(x, shape) for x in (y, self.lower, self.upper))
+        # A target whose score ties with the threshold must not be lost to the rounding of a bound.
+        reach = sum(jnp.where(jnp.isinf(x), 0, abs(x)) for x in (lower, upper))
+        slack = jnp.finfo(y.dtype).eps * reach
+        return (lower - slack <= y) & (y <= upper + slack)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Sets:
+    """A set of classes for each row. It may be empty.
+
+    Attributes:
+        members: `(..., rows, classes)` booleans.
+        size: The number of members, `(..., rows)`, as floats: NaN where an input was invalid.
+    """
+
+    members: jax.Array
+    size: jax.Array
+
+    def contains(self, y: Numbers) -> jax.Array:
+        """Whether each row's set holds its label, as booleans."""
+        classes = self.members.shape[-1]
+        labels, valid = checked_labels(as_array(y), classes)
+        shape = shape_with_targets(self.size.shape, labels.shape)
+        members = jnp.broadcast_to(self.members, (*shape, classes))
+        held = jnp.take_along_axis(members, jnp.broadcast_to(labels, shape)[..., None], axis=-1)
+        return held[..., 0] & jnp.broadcast_to(valid, shape)

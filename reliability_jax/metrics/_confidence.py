@@ -1,0 +1,97 @@
+"""The stated probabilities and the outcomes that calibration compares."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from reliability_jax._numerics import checks, weighted
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.maps import map_bounded, map_leading, map_vectors
+from reliability_jax.predictive import Predictive
+from reliability_jax.predictive._mixture import row_shape
+from reliability_jax.predictive._targets import as_categorical, checked_columns, checked_targets
+
+FORMS = ("top_label", "classwise", "binary")
+
+
+def top_label(predictive: Predictive, y: Numbers) -> tuple[jax.Array, jax.Array]:
+    """Each row's highest probability, and 1 or 0 for whether that class is `y`: `(..., rows)`.
+
+    Calibration metrics take the pair in place of a predictive and labels, which makes resampling
+    cheap when there are many classes.
+
+    Example:
+        >>> rj.metrics.top_label(rj.Categorical(probs=[[0.25, 0.75]]), [0])
+        (Array([0.75], dtype=float32), Array([0.], dtype=float32))
+    """
+    y, weights = checked_targets(predictive, y, None)
+    confidence, correct = jax.jit(top_and_correct)(as_categorical(predictive).probs, y)
+    return confidence, correct * weights
+
+
+def top_and_correct(probs: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """`top_label` for checked labels."""
+    probs = jnp.broadcast_to(probs, (*y.shape, probs.shape[-1]))
+    top = probs.max(axis=-1)
+    return top, jnp.where(jnp.isnan(top), jnp.nan, probs.argmax(axis=-1) == y).astype(top.dtype)
+
+
+def over_outcomes(
+    measure: Callable[..., Any],
+    predictive: Any,
+    y: Numbers,
+    weights: Numbers | None,
+    form: str,
+    settings: tuple[Any, ...] = (),
+    *options: Any,
+) -> Any:
+    """`measure(probabilities, outcomes, weights, *settings, *options)`, which takes vectors.
+
+    `settings` are static. The class-wise form adds an axis of classes after the leading axes.
+    """
+    checks.check_choice("form", form, FORMS)
+    if isinstance(predictive, Predictive):
+        y, weights = checked_targets(predictive, y, weights)
+        return _measured(measure, form, settings, predictive, y, weights, options)
+    if form == "classwise":
+        raise ValueError("form='classwise' needs all the probabilities, as an rj.Categorical")
+    columns = checked_columns(
+        weights, confidences=(predictive, checks.PROBABILITY), outcomes=(y, checks.BINARY)
+    )
+    return _measured(measure, None, settings, *columns, options)
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2))
+def _measured(
+    measure: Callable[..., Any],
+    form: str | None,
+    settings: tuple[Any, ...],
+    predictive: Any,
+    y: jax.Array,
+    weights: jax.Array,
+    options: tuple[Any, ...],
+) -> Any:
+    def of_vectors(stated: jax.Array, outcomes: jax.Array, weights: jax.Array) -> Any:
+        stated, outcomes = weighted.shown(stated, weights), weighted.shown(outcomes, weights)
+        weights = jnp.where(jnp.isnan(stated), jnp.nan, weights)
+        return measure(stated, outcomes.astype(stated.dtype), weights, *settings, *options)
+
+    if form is None:
+        return map_vectors(of_vectors, predictive, y, weights)
+
+    def of_classes(probs: jax.Array, y: jax.Array, weights: jax.Array) -> Any:
+        probs = jnp.broadcast_to(probs, (len(y), probs.shape[-1]))
+        if form == "top_label":
+            return of_vectors(*top_and_correct(probs, y), weights)
+        if form == "classwise":
+            classes = jnp.arange(probs.shape[1])
+            return map_bounded(lambda p, k: of_vectors(p, y == k, weights), probs.T, classes)
+        if probs.shape[1] != 2:
+            raise ValueError(f"form='binary' needs two classes, not {probs.shape[1]}")
+        return of_vectors(probs[:, 1], y, weights)
+
+    leads = row_shape(predictive)[:-1], y.shape[:-1], y.shape[:-1]
+    return map_leading(of_classes, (as_categorical(predictive).probs, y, weights), leads)

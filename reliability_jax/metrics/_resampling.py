@@ -1,0 +1,199 @@
+"""How much of a metric is chance."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.maps import map_bounded
+from reliability_jax.metrics._calibration import ece
+from reliability_jax.metrics._confidence import top_and_correct
+from reliability_jax.metrics._intervals import pit_rows, quantile_calibration_error
+from reliability_jax.predictive import Predictive
+from reliability_jax.predictive._kinds import has_classes
+from reliability_jax.predictive._mixture import row_shape
+from reliability_jax.predictive._selection import take_rows
+from reliability_jax.predictive._targets import (
+    as_array,
+    as_categorical,
+    checked_targets,
+)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Bootstrap:
+    """A metric's `value`, its percentile interval, and each resample's value `(..., draws)`."""
+
+    value: jax.Array
+    lower: jax.Array
+    upper: jax.Array
+    std_error: jax.Array
+    replicates: jax.Array
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class CalibrationTest:
+    """A metric's `value`, what a calibrated model gives `(..., draws)`, and the p-value."""
+
+    value: jax.Array
+    replicates: jax.Array
+    p_value: jax.Array
+
+
+def bootstrap(
+    key: jax.Array,
+    metric: Callable[..., jax.Array],
+    *data: Any,
+    alpha: Numbers = 0.05,
+    draws: int = 1000,
+    weights: Numbers | None = None,
+) -> Bootstrap:
+    """An interval for `metric(*data)`, from resampling the rows with replacement.
+
+    It shows the metric's noise, not its bias: an ECE's interval can miss 0 for a calibrated model.
+    For that question, use `calibration_test`. If any resample gives NaN, so does the interval.
+
+    Args:
+        key: A random key.
+        metric: Any function of the data. It is static: bind options once, with `functools.partial`.
+        data: Predictives and arrays whose last axis is the rows. All are resampled alike, so a
+            difference between two models' scores is paired.
+        alpha: The interval runs from the quantile alpha / 2 to 1 - alpha / 2.
+        draws: The number of resamples, which are computed in chunks.
+        weights: `(rows,)`, passed on to the metric. Rows of weight 0 are never drawn.
+
+    Example:
+        >>> y = jax.random.normal(jax.random.key(0), (400,))
+        >>> found = rj.metrics.bootstrap(jax.random.key(1), rj.metrics.rmse, rj.Normal(0 * y, 1), y)
+        >>> print(f"{found.upper - found.lower:.1f}")
+        0.1
+    """
+    data = tuple(part if isinstance(part, Predictive) else as_array(part) for part in data)
+    shapes = [row_shape(part) if isinstance(part, Predictive) else part.shape for part in data]
+    if len({shape[-1:] for shape in shapes}) != 1 or not all(shapes):
+        raise ValueError(f"the data must share its last axis, the rows, but has shapes {shapes}")
+    value = _call(metric, data, weights)
+    dtype = checks.float_dtype(value)
+    if weights is not None:
+        weights = checks.checked_vector("weights", weights, checks.NON_NEGATIVE, dtype)
+    alpha = checks.checked_scalar("alpha", alpha, checks.FRACTION, dtype)
+    draws = checks.checked_count("draws", draws, 2)
+    return _bootstrap(key, value, data, weights, alpha, metric, shapes[0][-1], draws)
+
+
+def calibration_test(
+    key: jax.Array,
+    predictive: Predictive | Numbers,
+    y: Numbers,
+    *,
+    metric: Callable[..., jax.Array] | None = None,
+    draws: int = 999,
+    weights: Numbers | None = None,
+) -> CalibrationTest:
+    """Is the model calibrated? Draw targets from it, and see how often the metric is as large.
+
+    p = (1 + replicates at or above the value) / (1 + draws). If each target follows its own
+    prediction, P(p <= a) <= a at any number of rows. A large p does not show calibration: few rows
+    cannot reveal a small error.
+
+    Args:
+        key: A random key.
+        predictive, y: Predictions and targets, or bare probabilities and outcomes: `(..., rows)`.
+        metric: `(predictive, y) -> error`. By default `ece`, or for real, continuous targets
+            `quantile_calibration_error`. It is static, as in `bootstrap`.
+        draws: The number of simulated sets of targets.
+        weights: For each row, passed on to the metric.
+
+    Example:
+        >>> sure, outcomes = jnp.full(100, 0.9), jnp.arange(100) % 2
+        >>> print(f"{rj.metrics.calibration_test(jax.random.key(0), sure, outcomes).p_value:.3f}")
+        0.001
+    """
+    draws = checks.checked_count("draws", draws)
+    if isinstance(predictive, Predictive) and metric is None:
+        # The default metrics read less than the whole predictive, so less has to be drawn.
+        if not has_classes(predictive):
+            values, weights = pit_rows(predictive, y, weights)
+            value = _call(quantile_calibration_error, (values,), weights, traced=True)
+            return _test(key, value, None, values, weights, quantile_calibration_error, draws)
+        y, weights = checked_targets(predictive, y, weights)
+        predictive, y = top_and_correct(as_categorical(predictive).probs, y)
+        value = _call(ece, (predictive, y), weights, traced=True)
+    else:
+        predictive = predictive if isinstance(predictive, Predictive) else as_array(predictive)
+        value = _call(metric or ece, (predictive, y), weights)
+    y = as_array(y)
+    if weights is not None:
+        weights = as_array(weights)
+    return _test(key, value, predictive, y, weights, metric or ece, draws)
+
+
+def _call(metric: Any, data: tuple[Any, ...], weights: Any, traced: bool = False) -> jax.Array:
+    options = {} if weights is None else {"weights": weights}
+    return jnp.asarray((jax.jit(metric) if traced else metric)(*data, **options))
+
+
+@partial(jax.jit, static_argnames=("metric", "rows", "draws"))
+def _bootstrap(
+    key: jax.Array,
+    value: jax.Array,
+    data: tuple[Any, ...],
+    weights: jax.Array | None,
+    alpha: jax.Array,
+    metric: Callable[..., jax.Array],
+    rows: int,
+    draws: int,
+) -> Bootstrap:
+    count = rows if weights is None else jnp.count_nonzero(weights)
+    shown = jnp.arange(rows) if weights is None else jnp.flatnonzero(weights, size=rows)
+
+    def resample(key: jax.Array) -> jax.Array:
+        picks = shown[jax.random.randint(key, (rows,), 0, count)]
+        taken = None if weights is None else weights[picks] * (jnp.arange(rows) < count)
+        return _call(metric, tuple(take_rows(part, picks) for part in data), taken)
+
+    replicates = jnp.moveaxis(map_bounded(resample, jax.random.split(key, draws)), 0, -1)
+    levels = jnp.stack([alpha / 2, 1 - alpha / 2])
+    lower, upper = jnp.quantile(replicates, levels, axis=-1, method="nearest")
+    return Bootstrap(value, lower, upper, replicates.std(axis=-1, ddof=1), replicates)
+
+
+@partial(jax.jit, static_argnames=("metric", "draws"))
+def _test(
+    key: jax.Array,
+    value: jax.Array,
+    predictive: Any,
+    like: jax.Array,
+    weights: jax.Array | None,
+    metric: Callable[..., jax.Array],
+    draws: int,
+) -> CalibrationTest:
+    rows = row_shape(predictive) if isinstance(predictive, Predictive) else ()
+    shape, eps = jnp.broadcast_shapes(rows, like.shape), jnp.finfo(value.dtype).eps
+
+    def simulate(key: jax.Array) -> jax.Array:
+        level = jax.random.uniform(key, shape, value.dtype, minval=eps)
+        if predictive is None:
+            return _call(metric, (level,), weights)
+        if not isinstance(predictive, Predictive):
+            drawn = level < predictive
+        elif has_classes(predictive):
+            logits = as_categorical(predictive).log_probs
+            drawn = jax.random.categorical(key, jnp.broadcast_to(logits, shape + logits.shape[-1:]))
+        else:
+            # Not sample(), which would tie a mixture's rows to one member.
+            drawn = predictive.quantile(level)  # type: ignore[union-attr]
+        return _call(metric, (predictive, drawn), weights)
+
+    replicates = jnp.moveaxis(map_bounded(simulate, jax.random.split(key, draws)), 0, -1)
+    as_large = replicates >= (value - 16 * eps * abs(value))[..., None]
+    p_value = (1 + as_large.sum(axis=-1, dtype=value.dtype)) / (1 + draws)
+    failed = jnp.isnan(value) | jnp.isnan(replicates).any(axis=-1)
+    return CalibrationTest(value, replicates, jnp.where(failed, jnp.nan, p_value))

@@ -1,0 +1,108 @@
+"""Targets and row weights, checked against the predictions that they go with."""
+
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from reliability_jax._numerics import checks, weighted
+from reliability_jax._numerics.checks import Domain, Numbers, Shape
+from reliability_jax.predictive._categorical import Categorical, checked_labels
+from reliability_jax.predictive._kinds import Predictive, has_classes
+from reliability_jax.predictive._mixture import Mixture, row_shape
+from reliability_jax.predictive._rows import shape_with_targets
+from reliability_jax.predictive._site import SiteMixture
+
+
+def checked_targets(
+    predictive: Predictive, y: Numbers, weights: Numbers | None, *, empty: bool = False
+) -> tuple[jax.Array, jax.Array]:
+    """Targets that are safe to compute with, and weights, both of the full shape `(..., rows)`.
+
+    A row of weight 0 may hold any target. A traced target that is invalid gets the weight NaN.
+    `empty` allows all weights to be 0.
+    """
+    classes, rows = has_classes(predictive), row_shape(predictive)
+    if isinstance(predictive, SiteMixture) and len(predictive._site_shape) > 1:
+        raise ValueError("a site with several values in a row is scored by its own log_prob")
+    with jax.ensure_compile_time_eval():
+        y = as_array(y)
+        dtype = checks.float_dtype(*jax.tree.leaves(predictive)[:1], None if classes else y)
+        _require_rows("y", y.shape, f"; the predictions have shape {rows}")
+        weights = checked_weights(weights, shape_with_targets(rows, y.shape), dtype, empty=empty)
+        y = weighted.shown(y, weights)
+        if classes:
+            y, valid = checked_labels(y, as_categorical(predictive).probs.shape[-1])
+        else:
+            y = checks.checked("y", y, checks.FINITE, dtype)
+            valid = ~jnp.isnan(y)
+        y, valid, weights = jnp.broadcast_arrays(y, valid, weights)
+        return jnp.where(valid, y, 0), jnp.where(valid, weights, jnp.nan)
+
+
+def checked_columns(
+    weights: Numbers | None, *, empty: bool = False, **columns: tuple[Any, Domain]
+) -> tuple[jax.Array, ...]:
+    """As `checked_targets`, for bare arrays of one shape. The first one sets the dtype."""
+    with jax.ensure_compile_time_eval():
+        arrays = {name: as_array(value) for name, (value, _) in columns.items()}
+        name, first = next(iter(arrays.items()))
+        shapes = {name: array.shape for name, array in arrays.items()}
+        if len(set(shapes.values())) > 1:
+            raise ValueError(
+                f"these need one entry for each row, but have the shapes {shapes}. Wrap class "
+                "probabilities in rj.Categorical(probs=...)"
+            )
+        _require_rows(name, first.shape)
+        dtype = checks.float_dtype(first)
+        weights = checked_weights(weights, first.shape, dtype, empty=empty)
+        values = [
+            checks.checked(name, weighted.shown(arrays[name], weights), domain, dtype)
+            for name, (_, domain) in columns.items()
+        ]
+        *values, weights = jnp.broadcast_arrays(*values, weights)
+        for value in values:
+            weights = jnp.where(jnp.isnan(value), jnp.nan, weights)
+        return *(jnp.where(jnp.isnan(value), 0, value) for value in values), weights
+
+
+def checked_weights(
+    weights: Numbers | None, rows: Shape, dtype: np.dtype[Any], *, empty: bool = False
+) -> jax.Array:
+    """Weights of the shape that they and the rows broadcast to."""
+    if weights is None:
+        return jnp.broadcast_to(jnp.ones((), dtype), rows)
+    weights = checks.checked("weights", weights, checks.NON_NEGATIVE, dtype)
+    if weights.shape[-1:] != rows[-1:]:
+        raise ValueError(f"weights has shape {weights.shape}, but the rows have shape {rows}")
+    if not empty and not checks.is_traced(weights) and not np.any(weights, axis=-1).all():
+        raise ValueError("weights must not all be 0")
+    return jnp.broadcast_to(weights, checks.broadcast_shape(weights=weights.shape, rows=rows))
+
+
+def as_array(value: Any) -> jax.Array:
+    """Arrays, lists and pandas columns alike."""
+    return jnp.asarray(
+        value if isinstance(value, jax.Array) or checks.is_traced(value) else np.asarray(value)
+    )
+
+
+def as_categorical(predictive: Any) -> Categorical:
+    """The mean probabilities of a predictive of classes."""
+    if not has_classes(predictive):
+        raise TypeError(f"this needs predictions of classes, not a {type(predictive).__name__}")
+    pooled: Any = predictive.collapse() if isinstance(predictive, Mixture) else predictive
+    return pooled
+
+
+def as_real(predictive: Predictive) -> Any:
+    """Refuse a predictive of classes."""
+    if has_classes(predictive):
+        raise TypeError("this needs predictions of real numbers, not of classes")
+    return predictive
+
+
+def _require_rows(name: str, shape: Shape, more: str = "") -> None:
+    if not shape or not shape[-1]:
+        raise ValueError(f"{name} must have one entry for each row, but has shape {shape}{more}")
