@@ -24,7 +24,7 @@ def reliability_diagram(
     weights: Numbers | None = None,
     ax: Axes | None = None,
 ) -> Axes:
-    """Frequency against confidence in each bin, above a histogram of the rows.
+    """Frequency against confidence in each bin, above the counts of rows on a log scale.
 
     A calibrated model's points lie in the band about the diagonal 95% of the time, by the normal
     approximation. Arguments are as in `rj.metrics.ece`, for one set of rows and one curve.
@@ -111,7 +111,7 @@ def risk_coverage_plot(
     ax.axhline(float(curve.risk[-1]), color="0.4", linestyle=":", label="at random")
     ax.plot(best.coverage, best.risk, color="0.4", linestyle="--", linewidth=1, label="at best")
     ax.set(xlim=(0, 1), xlabel="share of rows kept", ylabel="their mean loss")
-    return _with_legend(ax, "center left")
+    return _with_legend(ax, "best")
 
 
 def predictive_bands(
