@@ -24,14 +24,17 @@ __all__ = [
     "StudentT",
     "Uncertainty",
     "Warped",
+    "bnn",
     "calibrate",
     "conformal",
     "exact",
+    "gp",
     "infer",
     "io",
     "log_joint",
     "metrics",
     "models",
+    "permutation",
     "predict",
     "report",
     "risk",
@@ -43,9 +46,11 @@ __all__ = [
 
 if TYPE_CHECKING:
     from reliability_jax import (
+        bnn,
         calibrate,
         conformal,
         exact,
+        gp,
         infer,
         io,
         metrics,
@@ -55,6 +60,7 @@ if TYPE_CHECKING:
         studies,
         sweep,
     )
+    from reliability_jax._numerics.shuffle import permutation
     from reliability_jax.joint import LogJoint, log_joint
     from reliability_jax.posterior import (
         GaussianPosterior,
@@ -84,6 +90,7 @@ else:
             *("Categorical", "Mixture", "Normal", "Predictive", "Samples", "SiteMixture"),
             *("StudentT", "Uncertainty", "Warped", "take_rows", "uncertainty"),
         ),
+        "_numerics.shuffle": ("permutation",),
         "joint": ("LogJoint", "log_joint"),
         "posterior": (
             *("GaussianPosterior", "GuidePosterior", "PointPosterior", "Posterior"),

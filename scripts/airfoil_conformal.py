@@ -34,7 +34,7 @@ def shifted_counts(key: jax.Array, tilt: jax.Array) -> jax.Array:
 def trial(key: jax.Array, data: jax.Array) -> dict[str, Any]:
     """One random split, scored all four ways."""
     order_key, shift_key = jax.random.split(key)
-    rows = jax.random.permutation(order_key, data)
+    rows = data[rj.permutation(order_key, len(data))]
     x, y = rows[:, :-1], rows[:, -1]
     design = jnp.c_[jnp.ones(len(x)), x]
     predictive = rj.Normal(design @ rj.exact.ridge(design[TRAIN], y[TRAIN], 0), 1)

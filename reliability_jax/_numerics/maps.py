@@ -1,6 +1,7 @@
 """Maps that bound memory, follow batch axes, or differentiate entry by entry."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,6 +10,8 @@ from jax import lax
 
 from reliability_jax._numerics.checks import Shape, broadcast_shape
 from reliability_jax._numerics.memory import default_batch_size
+
+_CACHED_VALUES = 2**18
 
 
 def even_chunk(total: int, largest: int) -> int:
@@ -52,6 +55,33 @@ def map_bounded(fn: Callable[..., Any], *args: Any) -> Any:
     fn = jax.jit(fn)
     first = jax.tree.map(lambda x: x[0], args)
     return map_chunks(jax.vmap(fn), *args, size=default_batch_size(fn.trace(*first).jaxpr.jaxpr))
+
+
+def map_in_cache(fn: Callable[..., Any], *args: jax.Array) -> Any:
+    """`fn(*args)` for a function of rows; on a CPU, in chunks that stay in its cache."""
+    size = _CACHED_VALUES * len(args[0]) // args[0].size
+    return lax.platform_dependent(*args, cpu=partial(map_chunks, fn, size=size), default=fn)
+
+
+def sum_chunks(fn: Callable[..., Any], *args: Any, size: int) -> Any:
+    """The sum of `fn(fresh, *slices)` over slices of at most `size` rows.
+
+    The last slice overlaps the one before, and `fresh` is false for the rows that it repeats.
+    """
+    total = len(jax.tree.leaves(args)[0])
+    size = even_chunk(total, size)
+
+    @jax.jit
+    def chunk(first: Any) -> Any:
+        start = jnp.minimum(first, total - size)
+        slices = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), args)
+        return fn(start + jnp.arange(size) >= first, *slices)
+
+    def add(index: jax.Array, sums: Any) -> Any:
+        return jax.tree.map(jnp.add, sums, chunk(index * size))
+
+    zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk, 0))
+    return lax.fori_loop(0, -(-total // size), add, zeros)
 
 
 def map_axes(fn: Callable[..., Any], count: int) -> Callable[..., Any]:

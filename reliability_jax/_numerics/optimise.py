@@ -45,7 +45,7 @@ def minimise(f: Objective, x: jax.Array, steps: int, optimiser: Any = None) -> M
     """
     x = lax.stop_gradient(x)
     if optimiser is None:
-        x, taken = _lbfgs(f, x, steps)
+        x, taken = lbfgs(f, x, steps)
         return lax.stop_gradient(_newton(f, x, taken, _NEWTON_STEPS))
 
     def step(_: Any, state: Any) -> Any:
@@ -53,6 +53,27 @@ def minimise(f: Objective, x: jax.Array, steps: int, optimiser: Any = None) -> M
 
     x, _ = lax.fori_loop(0, steps, step, (x, optimiser.init(x)))
     return lax.stop_gradient(_newton(f, lax.stop_gradient(x), jnp.asarray(steps), 0))
+
+
+def lbfgs(
+    f: Objective, x: jax.Array, steps: int, tolerance: float = 0.0
+) -> tuple[jax.Array, jax.Array]:
+    """The best point, with no derivative, once the value has stopped falling; and the steps taken."""
+    optimiser = optax.lbfgs()
+
+    def step(state: Any) -> Any:
+        count, stalls, x, inner, best, lowest = state
+        # The line search has already evaluated the point at which it ended.
+        value, gradient = (optax.tree.get(inner, name) for name in ("value", "grad"))
+        stalls = jnp.where(value < lowest - _rounding(value) - tolerance, 0, stalls + 1)
+        best, lowest = select(value <= lowest, (x, value), (best, lowest))
+        return count + 1, stalls, *_advance(optimiser, f, x, inner, value, gradient), best, lowest
+
+    value, gradient = jax.value_and_grad(f)(x)
+    inner = optax.tree.set(optimiser.init(x), value=value, grad=gradient)
+    start: Any = 0, 0, x, inner, x, jnp.full((), jnp.inf, x.dtype)
+    count, *_, best, _ = lax.while_loop(lambda s: (s[0] <= steps) & (s[1] < _PATIENCE), step, start)
+    return lax.stop_gradient(best), count - 1
 
 
 def minimise_convex(f: Objective, x: jax.Array) -> Minimum:
@@ -64,12 +85,18 @@ def minimise_convex(f: Objective, x: jax.Array) -> Minimum:
 def update(optimiser: Any, f: Callable[[Any], jax.Array], x: Any, state: Any) -> tuple[Any, ...]:
     """One step of any optax optimiser, skipped if it is not finite; and f(x)."""
     value, gradient = jax.value_and_grad(f)(x)
+    return *_advance(optimiser, f, x, state, value, gradient), value
+
+
+def apply_step(
+    optimiser: Any, f: Callable[[Any], jax.Array], x: Any, state: Any, value: Any, gradient: Any
+) -> tuple[Any, Any]:
+    """The next point and state of any optax optimiser, line searches included."""
     with jax.numpy_rank_promotion("allow"):
-        moves, following = optax.with_extra_args_support(optimiser).update(
+        moves, state = optax.with_extra_args_support(optimiser).update(
             gradient, state, x, value=value, grad=gradient, value_fn=f
         )
-    moved = optax.apply_updates(x, moves)
-    return *select(all_finite((moved, gradient)), (moved, following), (x, state)), value
+    return optax.apply_updates(x, moves), state
 
 
 def implicit_minimum(f: Objective, x: jax.Array) -> jax.Array:
@@ -89,6 +116,11 @@ def cholesky(matrix: jax.Array) -> jax.Array:
     factor = jnp.linalg.cholesky(matrix)
     floor = 16 * jnp.finfo(matrix.dtype).eps * jnp.diagonal(matrix)
     return jnp.where((jnp.diagonal(factor) ** 2 > floor).all(), factor, jnp.nan)
+
+
+def _advance(optimiser: Any, f: Any, x: Any, state: Any, value: Any, gradient: Any) -> Any:
+    following = apply_step(optimiser, f, x, state, value, gradient)
+    return select(all_finite((following[0], gradient)), following, (x, state))
 
 
 def _matrix(times: Callable[[jax.Array], jax.Array], like: jax.Array) -> jax.Array:
@@ -112,22 +144,6 @@ def _solve(times: Callable[[jax.Array], jax.Array], y: jax.Array) -> tuple[jax.A
 
 def _rounding(value: jax.Array) -> jax.Array:
     return 4 * jnp.finfo(value.dtype).eps * (1 + abs(value))
-
-
-def _lbfgs(f: Objective, x: jax.Array, steps: int) -> tuple[jax.Array, jax.Array]:
-    """Until the value has stopped falling. The best point is kept, whatever the search does."""
-    optimiser = optax.lbfgs()
-
-    def step(state: Any) -> Any:
-        count, stalls, x, inner, best, lowest = state
-        following, inner, value = update(optimiser, f, x, inner)
-        stalls = jnp.where(value < lowest - _rounding(value), 0, stalls + 1)
-        best, lowest = select(value <= lowest, (x, value), (best, lowest))
-        return count + 1, stalls, following, inner, best, lowest
-
-    start: Any = 0, 0, x, optimiser.init(x), x, jnp.full((), jnp.inf, x.dtype)
-    count, *_, best, _ = lax.while_loop(lambda s: (s[0] <= steps) & (s[1] < _PATIENCE), step, start)
-    return lax.stop_gradient(best), count - 1
 
 
 def _newton(f: Objective, x: jax.Array, taken: jax.Array, steps: int) -> Minimum:

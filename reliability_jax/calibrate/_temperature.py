@@ -9,6 +9,7 @@ from jax import lax
 
 from reliability_jax._numerics import weighted
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.maps import map_in_cache
 from reliability_jax._numerics.roots import increasing_root
 from reliability_jax.calibrate._base import Calibrator, fitted, with_logits
 from reliability_jax.predictive import Categorical, Predictive
@@ -64,27 +65,28 @@ def temperature(
 def _fit(predictive: Any, y: jax.Array, weights: jax.Array) -> Temperature:
     """At the optimum, the expected gap below the top logit equals the labels' mean gap."""
     logs = as_categorical(predictive).log_probs
-    gaps = jnp.broadcast_to(logs.max(axis=-1, keepdims=True) - logs, (len(y), logs.shape[-1]))
-    own = jnp.take_along_axis(gaps, y[:, None], axis=1)[:, 0]
+    logs = jnp.broadcast_to(logs, (len(y), logs.shape[-1]))
+    top = logs.max(axis=1)
+    own = top - jnp.take_along_axis(logs, y[:, None], axis=1)[:, 0]
     impossible = (own == jnp.inf) & (weights > 0)
     weights = jnp.where(impossible, 0, weights)
-    target = weighted.mean(own, weights)
+    target, eps = weighted.mean(own, weights), jnp.finfo(logs.dtype).eps
     # A huge gap stands in for a probability of 0, and for whatever a hidden row holds.
-    huge = jnp.finfo(gaps.dtype).max ** 0.5
-    gaps = jnp.where(gaps < huge, gaps, huge)
+    huge = jnp.finfo(logs.dtype).max ** 0.5
 
     def expected_gap(log_temperature: jax.Array) -> jax.Array:
-        odds = jnp.exp(-gaps * jnp.exp(-log_temperature))
-        return weighted.mean(
-            weighted.ratio(jnp.sum(odds * gaps, axis=1), odds.sum(axis=1)), weights
-        )
+        def of_rows(logs: jax.Array, top: jax.Array) -> jax.Array:
+            gaps = top[:, None] - logs
+            gaps = jnp.where(gaps < huge, gaps, huge)
+            odds = jnp.exp(-gaps * jnp.exp(-log_temperature))
+            return weighted.ratio(jnp.sum(odds * gaps, axis=1), odds.sum(axis=1))
 
-    possible = gaps < huge
-    uniform = weighted.ratio(jnp.sum(gaps * possible, axis=1), possible.sum(axis=1))
-    eps = jnp.finfo(gaps.dtype).eps
-    ok = (target > 0) & (target < weighted.mean(uniform, weights) * (1 - 8 * eps))
+        return weighted.mean(map_in_cache(of_rows, logs, top), weights)
+
+    at_chance = lax.stop_gradient(expected_gap(jnp.full((), _WIDEST, logs.dtype)))
+    ok = (target > 0) & (target < at_chance * (1 - 8 * eps))
     safe = jnp.where(ok, target, 1)
-    reach = jnp.where(ok, _WIDEST, 0).astype(gaps.dtype)
+    reach = jnp.where(ok, _WIDEST, 0).astype(logs.dtype)
     # In these logarithms the equation is nearly linear, so Newton's method takes about four steps.
     root = increasing_root(
         lambda t: jnp.log(jnp.where(ok, expected_gap(t), 1) / safe),

@@ -30,6 +30,19 @@ _ADVICE = {
         "direction free. Start elsewhere, tighten the prior, centre and scale the inputs, or use "
         "float64.",
     ),
+    "out_of_steps": (None, max, "The evidence was still rising when the steps ran out. Take more."),
+    "singular": (
+        None,
+        max,
+        "The covariance matrix is singular to within rounding. Use float64, raise noise_std, or add "
+        "a jitter of about 1e-5 times the kernel's variance; for classes, lower its amplitude.",
+    ),
+    "diverged": (
+        None,
+        max,
+        "Training diverged. Lower the learning rate or step size, and standardise the inputs and "
+        "targets.",
+    ),
     "rhat": (
         "rhat",
         max,

@@ -17,7 +17,7 @@ from reliability_jax._numerics.checks import Numbers, checked_count, checked_sca
 from reliability_jax._numerics.optimise import DENSE_LIMIT
 from reliability_jax.infer._diagnostics import FEWEST_DRAWS, ChainInfo, diagnose, extended
 from reliability_jax.infer._target import sampled, starts
-from reliability_jax.infer._whitening import frames, in_frame
+from reliability_jax.infer._whitening import frames, in_frame, plain_frames
 from reliability_jax.joint import LogJoint
 from reliability_jax.posterior import GaussianPosterior, SampledPosterior
 
@@ -165,17 +165,12 @@ def _sample(
             )
         gaussians = frames(joint, positions)
     else:
-        gaussians = _unit_frames(joint, positions)
+        gaussians = plain_frames(joint, positions, 1.0)
         given = 1.0 if plan.schedule else step_size
         step_size = checked_scalar("step_size", given, checks.POSITIVE, joint.dtype)
     traced = lax.stop_gradient((joint, gaussians, step_size, heat, friction))
     posterior, first = _run(chain_key, *traced, plan)
     return posterior, LangevinInfo(*extended(diagnose(posterior)), first)  # type: ignore[call-arg]
-
-
-@jax.jit
-def _unit_frames(joint: LogJoint, positions: jax.Array) -> GaussianPosterior:
-    return jax.vmap(lambda start: GaussianPosterior(joint, start, 1.0))(positions)
 
 
 @partial(jax.jit, static_argnames="plan")

@@ -12,13 +12,14 @@ from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, checked_count
 from reliability_jax.infer._diagnostics import FEWEST_DRAWS, ChainInfo, diagnose, extended
 from reliability_jax.infer._target import sampled, starts, widened
-from reliability_jax.infer._whitening import frames, in_frame
+from reliability_jax.infer._whitening import frames, in_frame, plain_frames
 from reliability_jax.joint import LogJoint
 from reliability_jax.posterior import GaussianPosterior, SampledPosterior
 
 # The last part of the tuning stores its positions, so it does not grow past this.
 _LONGEST_RECORD = 300
 _ENERGY_SLACK = 20
+_FIRST_SPREAD = 0.01
 
 
 @jax.tree_util.register_dataclass
@@ -49,17 +50,20 @@ def mclmc(
     draws: int = 1000,
     thin: int = 5,
     energy_variance: Numbers = 1e-4,
+    whiten: bool = True,
 ) -> tuple[SampledPosterior, MclmcInfo]:
     """MCLMC (Robnik, De Luca, Silverstein and Seljak): two gradients a step, and no rejections.
 
-    So its draws have a small bias, and no gradient. It needs two parameters or more. With at most
-    1,000, each chain first finds a mode, and works in the Laplace approximation's coordinates.
+    So its draws have a small bias, and no gradient. It needs two parameters or more.
 
     Args:
         key, joint, init, chains, warmup, draws: As in `nuts`.
         thin: Steps for each draw that is kept.
         energy_variance: The energy error for each dimension that the step size is tuned to. The
             bias falls with it.
+        whiten: With at most 1,000 parameters, let each chain first find a mode, and work in the
+            Laplace approximation's coordinates. Turn it off where modes are atypical, as in a
+            neural network.
 
     Example:
         >>> joint = rj.log_joint(rj.models.linear, {"x": jnp.eye(2), "y": [2.0, 4.0]})
@@ -77,7 +81,10 @@ def mclmc(
         checked_count("draws", draws, FEWEST_DRAWS),
         checked_count("thin", thin),
     )
-    traced = lax.stop_gradient((joint, frames(joint, positions), target))
+    gaussians = (
+        frames(joint, positions) if whiten else plain_frames(joint, positions, _FIRST_SPREAD)
+    )
+    traced = lax.stop_gradient((joint, gaussians, target))
     posterior, failures, errors, *tuned = _run(chain_key, *traced, *lengths)
     count, error = failures.sum(), errors.max()
     fields = extended(

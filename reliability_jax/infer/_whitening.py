@@ -16,6 +16,12 @@ def frames(joint: LogJoint, positions: jax.Array) -> GaussianPosterior:
     return jax.vmap(partial(rough_gaussian, joint))(positions)
 
 
+@jax.jit
+def plain_frames(joint: LogJoint, positions: jax.Array, scale: float) -> GaussianPosterior:
+    """N(position, scale^2 I) for each chain."""
+    return jax.vmap(lambda start: GaussianPosterior(joint, start, scale))(positions)
+
+
 def in_frame(joint: LogJoint, frame: GaussianPosterior, white: jax.Array) -> Any:
     """The log density at whitened coordinates, in their dtype."""
     vector = frame._colour(white.astype(joint.dtype))

@@ -15,6 +15,7 @@ from reliability_jax.predictive._mixture import row_shape
 from reliability_jax.predictive._targets import as_categorical, checked_columns, checked_targets
 
 FORMS = ("top_label", "classwise", "binary")
+_FEW_CLASSES = 16
 
 
 def top_label(predictive: Predictive, y: Numbers) -> tuple[jax.Array, jax.Array]:
@@ -35,8 +36,16 @@ def top_label(predictive: Predictive, y: Numbers) -> tuple[jax.Array, jax.Array]
 def top_and_correct(probs: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:
     """`top_label` for checked labels."""
     probs = jnp.broadcast_to(probs, (*y.shape, probs.shape[-1]))
-    top = probs.max(axis=-1)
-    return top, jnp.where(jnp.isnan(top), jnp.nan, probs.argmax(axis=-1) == y).astype(top.dtype)
+    top, classes = probs.max(axis=-1), probs.shape[-1]
+    if classes <= _FEW_CLASSES:
+        first = probs.argmax(axis=-1)
+    else:
+        # On a CPU, a second max is ten times as fast as argmax. Any shortfall outweighs any index.
+        places = jnp.expand_dims(jnp.arange(classes, dtype=top.dtype), range(y.ndim))
+        first = jnp.min((top[..., None] - probs) * 2.0**100 + places, axis=-1)
+    return jnp.where(top > 0, top, jnp.nan), jnp.where(top > 0, first == y, jnp.nan).astype(
+        top.dtype
+    )
 
 
 def over_outcomes(

@@ -1,6 +1,7 @@
 """The predictive for classes."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -53,9 +54,7 @@ class Categorical:
                 log_probs = jax.nn.log_softmax(logits)
                 probs = jnp.exp(log_probs)
             else:
-                probs = _with_classes("probs", checked("probs", probs, checks.PROBABILITY, dtype))
-                total = checked("the sum of a row's probs", probs.sum(-1), _NEAR_ONE, dtype)
-                probs = jnp.where(jnp.isnan(total)[..., None], jnp.nan, probs)
+                probs = _checked_probs(probs, dtype)
                 log_probs = jnp.where(
                     probs == 0, -jnp.inf, jnp.log(jnp.where(probs == 0, 1, probs))
                 )
@@ -103,6 +102,17 @@ def checked_labels(y: Numbers, classes: int) -> tuple[jax.Array, jax.Array]:
     labels = labels.astype(jnp.promote_types(labels.dtype, jnp.int32))
     valid = domain.contains(labels)
     return jnp.where(valid, labels, 0).astype(jnp.int32), valid
+
+
+def _checked_probs(given: Numbers, dtype: np.dtype[Any]) -> jax.Array:
+    if not checks.is_traced(given):
+        probs = _with_classes("probs", checked("probs", given, checks.PROBABILITY, dtype))
+        checks.require("the sum of a row's probs", probs.sum(-1), _NEAR_ONE)
+        return probs
+    # Judged by rows, since a test of each entry would take longer than most metrics.
+    probs = _with_classes("probs", jnp.asarray(given, dtype))
+    valid = (probs.min(-1) >= 0) & _NEAR_ONE.contains(probs.sum(-1))
+    return probs * jnp.where(valid, 1, jnp.nan).astype(dtype)[..., None]
 
 
 def _with_classes(name: str, values: jax.Array) -> jax.Array:

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import torch
-from _timing import machine, measure, race, report_race, verdict
+from _timing import machine, race, report_race, verdict
 from mapie.regression import SplitConformalRegressor
 from scipy.special import softmax
 from sklearn.base import BaseEstimator, ClassifierMixin
@@ -70,10 +70,10 @@ def classifiers(rows: int, classes: int) -> None:
 def conformal() -> None:
     """Each trial shuffles 1,503 rows, fits a line to 376, calibrates on 376 and covers the rest."""
     x = RNG.standard_normal((1503, 5))
-    table = np.c_[x, x.sum(axis=1) + RNG.standard_normal(1503)].astype(np.float32)
+    table = np.c_[x, x.sum(axis=1) + RNG.standard_normal(1503)]  # MAPIE refuses float32
 
     def trial(key: jax.Array, table: jax.Array) -> jax.Array:
-        rows = jax.random.permutation(key, table)
+        rows = table[rj.permutation(key, len(table))]
         design, y = jnp.c_[jnp.ones(len(rows)), rows[:, :-1]], rows[:, -1]
         stated = rj.Normal(design @ jnp.linalg.lstsq(design[TRAIN], y[TRAIN])[0], 1)
         fitted = rj.conformal.split(rj.take_rows(stated, CALIBRATION), y[CALIBRATION], alpha=0.1)
@@ -97,10 +97,9 @@ def growth() -> None:
     stated = jnp.asarray(RNG.random(1_000_000, np.float32))
     outcomes = jnp.asarray(RNG.random(1_000_000)) < stated**2
     for fn in (rj.calibrate.isotonic, rj.metrics.smooth_ece):
-        small, large = (
-            measure(partial(jax.jit(fn), stated[:n], outcomes[:n]), 7) for n in (10**5, 10**6)
-        )
-        ratio = large.run / small.run
+        runs = [partial(jax.jit(fn), stated[:n], outcomes[:n]) for n in (10**6, 10**5)]
+        large, small = race(runs[0], runs[1], 9)
+        ratio = large.run / small
         print(
             f"{fn.__name__}, a million rows: {large.run:.3g} s (compile {large.compile:.1f} s), "
             f"{ratio:.1f} x a tenth of them (at most 12)  {verdict(ratio <= 12)}"

@@ -128,3 +128,15 @@ def test_gradients_in_the_logits():
 def test_refusals(call, message):
     with pytest.raises(ValueError, match=message):
         call()
+
+
+def test_many_classes_break_ties_to_the_first_and_show_bad_rows():
+    counts = RNG.integers(4, size=(5000, 40))
+    probs = (counts / counts.sum(1, keepdims=True)).astype(np.float32)
+    probs[:100, -1] = np.nextafter(probs[:100].max(1), np.float32(1))
+    probs[:100] /= probs[:100].sum(1, keepdims=True)
+    y = np.where(np.arange(5000) % 2, probs.argmax(1), RNG.integers(40, size=5000))
+    wanted = np.array([probs.max(1), probs.argmax(1) == y])
+    probs[-3:, 7], wanted[:, -3:] = [np.nan, -1e-3, 0.9], np.nan
+    found = jax.jit(lambda p: rj.metrics.top_label(rj.Categorical(probs=p), y))(probs)
+    np.testing.assert_array_equal(found, wanted)

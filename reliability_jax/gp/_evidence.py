@@ -1,0 +1,106 @@
+"""Choose hyperparameters by their evidence."""
+
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.flatten_util import ravel_pytree
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.optimise import implicit_minimum, lbfgs
+from reliability_jax.gp._classification import checked_classes, fit_classes
+from reliability_jax.gp._kernels import Kernel
+from reliability_jax.gp._regression import checked_problem, fit_regression
+from reliability_jax.infer._info import verdict
+
+
+def by_evidence(
+    kernel: Kernel,
+    X: Numbers,
+    y: Numbers,
+    *,
+    noise_std: Numbers | None = None,
+    classes: int | None = None,
+    fixed: str | Iterable[str] = (),
+    prior_width: Numbers = 10.0,
+    prior_mean: Numbers = 0.0,
+    jitter: Numbers = 0.0,
+    inducing: Numbers | None = None,
+    steps: int = 200,
+) -> Any:
+    """`condition`, or `classify`, at the hyperparameters of a local maximum of the evidence.
+
+    L-BFGS runs in their logarithms, from the values given. For regression, the optimum
+    differentiates implicitly. Rows that repeat with equal targets drive the noise to 0: drop them.
+
+    Args:
+        kernel, X, y, prior_mean, jitter, inducing: As in `condition`.
+        noise_std: Where the noise starts, for regression.
+        classes: Their number, for classification.
+        fixed: Hyperparameters to leave alone, by the end of their path: "noise_std", "period" or
+            "left.amplitude".
+        prior_width: The standard deviation of a normal prior on each logarithm, about its start. It
+            keeps the length scale of a useless feature finite. +inf leaves the evidence alone.
+        steps: The most steps to take. If they run out, `ok` is false.
+
+    Example:
+        >>> x = jnp.linspace(0, 10, 200)
+        >>> y = jnp.sin(x) + 0.2 * jax.random.normal(jax.random.key(0), x.shape)
+        >>> print(f"{rj.gp.by_evidence(rj.gp.RBF(), x, y, noise_std=1.0).noise_std:.1f}")
+        0.2
+    """
+    if (noise_std is None) == (classes is None):
+        raise ValueError("give noise_std= for regression, or classes= for classification")
+    if classes is None:
+        kernel, noise, *data = checked_problem(
+            kernel, X, y, noise_std, prior_mean, jitter, inducing
+        )
+    elif inducing is not None:
+        raise ValueError("inducing points are for regression")
+    else:
+        (kernel, *data), noise = checked_classes(kernel, X, y, classes), None
+    start = {"kernel": kernel, "noise_std": noise}
+    paths = [
+        "." + jax.tree_util.keystr(path, simple=True, separator=".")
+        for path, _ in jax.tree.leaves_with_path(start)
+    ]
+    endings = tuple(f".{name}" for name in ([fixed] if isinstance(fixed, str) else fixed))
+    if unknown := [end[1:] for end in endings if not any(path.endswith(end) for path in paths)]:
+        raise ValueError(f"fixed names {unknown}, but the paths are {[p[1:] for p in paths]}")
+    free = tuple(not path.endswith(endings) for path in paths)
+    if not any(free):
+        raise ValueError("fixed names every hyperparameter, so there is nothing to choose")
+    width = checks.checked_scalar(
+        "prior_width", prior_width, checks.POSITIVE_OR_INFINITE, data[0].dtype
+    )
+    return _search(start, data, width, free, checks.checked_count("steps", steps))
+
+
+@partial(jax.jit, static_argnames=("free", "steps"))
+def _search(start: Any, data: Any, width: jax.Array, free: tuple[bool, ...], steps: int) -> Any:
+    leaves, structure = jax.tree.flatten(start)
+    zeros, unravel = ravel_pytree([0 * x if f else None for x, f in zip(leaves, free, strict=True)])
+
+    def fit(logs: jax.Array) -> Any:
+        moved = [
+            x if s is None else x * jnp.exp(s) for x, s in zip(leaves, unravel(logs), strict=True)
+        ]
+        chosen = jax.tree.unflatten(structure, moved)
+        if chosen["noise_std"] is None:
+            return fit_classes(chosen["kernel"], *data)
+        return fit_regression(chosen["kernel"], chosen["noise_std"], *data)
+
+    def loss(logs: jax.Array) -> jax.Array:
+        return jnp.sum((logs / width) ** 2) / 2 - fit(logs).log_evidence
+
+    # Each evaluation costs O(rows^3), and a thousandth of a nat is of no use.
+    logs, taken = lbfgs(loss, lax.stop_gradient(zeros), steps, tolerance=1e-4)
+    # Classification has first derivatives only, and its optimum would need the second.
+    best = fit(logs if start["noise_std"] is None else implicit_minimum(loss, logs))
+    ok, problems = verdict(**best.problems, out_of_steps=taken >= steps)
+    return replace(best, ok=ok, problems=problems)

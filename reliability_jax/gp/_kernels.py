@@ -1,0 +1,253 @@
+"""Covariance functions. Every hyperparameter is a positive leaf, so all of them can be traced."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import lax
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.pytree import register_checked, set_fields
+from reliability_jax._numerics.svd import matmul
+from reliability_jax._numerics.weighted import safe_sqrt
+
+_UNROLLED = 16
+
+
+class Kernel(ABC):
+    """Call it for a covariance matrix. Kernels add and multiply, and take the inputs' dtype.
+
+    Example:
+        >>> kernel = rj.gp.RBF(length_scale=2.0) + rj.gp.Linear(amplitude=0.5)
+        >>> kernel([0.0, 2.0])
+        Array([[1.    , 0.6065],
+               [0.6065, 2.    ]], dtype=float32)
+    """
+
+    def __call__(self, X: Numbers, other: Numbers | None = None) -> jax.Array:
+        """k(X[i], other[j]), of shape `(rows, other rows)`. By default `other` is `X`."""
+        dtype = checks.float_dtype(X, other)
+        first = checked_inputs("X", X, dtype)
+        second = first if other is None else checked_inputs("other", other, dtype, first)
+        return _matrix(cast(self, dtype), first, second)
+
+    def __add__(self, other: "Kernel") -> "Sum":
+        return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    def __mul__(self, other: "Kernel") -> "Product":
+        return Product(self, other) if isinstance(other, Kernel) else NotImplemented
+
+    @abstractmethod
+    def _matrix(self, a: jax.Array, b: jax.Array) -> jax.Array: ...
+
+    def _diagonal(self, a: jax.Array) -> jax.Array:
+        return jax.vmap(lambda row: self._matrix(row[None], row[None])[0, 0])(a)
+
+    def _set(self, **values: Numbers) -> None:
+        for name, value in values.items():
+            array = checks.checked(name, value, checks.POSITIVE, checks.float_dtype(value))
+            if array.ndim > (name in ("length_scale", "period")):
+                raise ValueError(f"{name} has shape {array.shape}; use jax.vmap for many values")
+            set_fields(self, **{name: array})
+
+
+@dataclass(frozen=True, init=False, eq=False)
+class _Stationary(Kernel):
+    length_scale: jax.Array
+    amplitude: jax.Array
+
+    def __init__(self, length_scale: Numbers = 1.0, *, amplitude: Numbers = 1.0) -> None:
+        self._set(length_scale=length_scale, amplitude=amplitude)
+
+    def _matrix(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        if self.length_scale.ndim:
+            square = _over_features(lambda gap, w: w * gap**2, a, b, self.length_scale**-2)
+        else:
+            square = _over_features(jnp.square, a, b) / self.length_scale**2
+        return self.amplitude**2 * self._profile(square)
+
+    @abstractmethod
+    def _profile(self, square: jax.Array) -> jax.Array: ...
+
+
+@register_checked
+class RBF(_Stationary):
+    """amplitude^2 exp(-r^2 / 2), where r = |(x - x') / length_scale|.
+
+    `length_scale` is a scalar, or has an entry for each feature. So it is for the kernels below.
+    """
+
+    def _profile(self, square: jax.Array) -> jax.Array:
+        return jnp.exp(-square / 2)
+
+
+@register_checked
+class Matern12(_Stationary):
+    """amplitude^2 exp(-r), with r as in `RBF`. Its draws are as rough as a random walk."""
+
+    def _profile(self, square: jax.Array) -> jax.Array:
+        return jnp.exp(-safe_sqrt(square))
+
+
+@register_checked
+class Matern32(_Stationary):
+    """amplitude^2 (1 + s) exp(-s), for s = sqrt(3) r. Its draws have one derivative."""
+
+    def _profile(self, square: jax.Array) -> jax.Array:
+        s = safe_sqrt(3 * square)
+        return (1 + s) * jnp.exp(-s)
+
+
+@register_checked
+class Matern52(_Stationary):
+    """amplitude^2 (1 + s + s^2 / 3) exp(-s), for s = sqrt(5) r. Its draws have two derivatives."""
+
+    def _profile(self, square: jax.Array) -> jax.Array:
+        s = safe_sqrt(5 * square)
+        return (1 + s + s**2 / 3) * jnp.exp(-s)
+
+
+@register_checked
+@dataclass(frozen=True, init=False, eq=False)
+class RationalQuadratic(_Stationary):
+    """amplitude^2 (1 + r^2 / (2 shape))^-shape: a mixture of `RBF`s, and one as shape grows."""
+
+    shape: jax.Array
+
+    def __init__(
+        self, length_scale: Numbers = 1.0, *, shape: Numbers = 1.0, amplitude: Numbers = 1.0
+    ) -> None:
+        self._set(length_scale=length_scale, shape=shape, amplitude=amplitude)
+
+    def _profile(self, square: jax.Array) -> jax.Array:
+        return jnp.exp(-self.shape * jnp.log1p(square / (2 * self.shape)))
+
+
+@register_checked
+@dataclass(frozen=True, init=False, eq=False)
+class Periodic(Kernel):
+    """amplitude^2 exp(-2 sum_j sin^2(pi (x_j - x'_j) / period_j) / length_scale_j^2).
+
+    The sum is over features: the sine of a Euclidean distance would be no covariance.
+    """
+
+    length_scale: jax.Array
+    period: jax.Array
+    amplitude: jax.Array
+
+    def __init__(
+        self, length_scale: Numbers = 1.0, *, period: Numbers = 1.0, amplitude: Numbers = 1.0
+    ) -> None:
+        self._set(length_scale=length_scale, period=period, amplitude=amplitude)
+
+    def _matrix(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        def term(gap: jax.Array, length: jax.Array, period: jax.Array) -> jax.Array:
+            return (jnp.sin(jnp.pi * gap / period) / length) ** 2
+
+        total = _over_features(term, a, b, self.length_scale, self.period)
+        return self.amplitude**2 * jnp.exp(-2 * total)
+
+
+@register_checked
+@dataclass(frozen=True, init=False, eq=False)
+class Linear(Kernel):
+    """amplitude^2 x . x': Bayesian linear regression with `prior_std=amplitude`.
+
+    For an intercept, add a `Constant`.
+    """
+
+    amplitude: jax.Array
+
+    def __init__(self, *, amplitude: Numbers = 1.0) -> None:
+        self._set(amplitude=amplitude)
+
+    def _matrix(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        return self.amplitude**2 * matmul(a, b.T)
+
+
+@register_checked
+@dataclass(frozen=True, init=False, eq=False)
+class Constant(Kernel):
+    """amplitude^2: an unknown offset."""
+
+    amplitude: jax.Array
+
+    def __init__(self, *, amplitude: Numbers = 1.0) -> None:
+        self._set(amplitude=amplitude)
+
+    def _matrix(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        return jnp.full((len(a), len(b)), self.amplitude**2)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Sum(Kernel):
+    """`left + right`."""
+
+    left: Kernel
+    right: Kernel
+
+    def _matrix(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        return self.left._matrix(a, b) + self.right._matrix(a, b)
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Product(Kernel):
+    """`left * right`."""
+
+    left: Kernel
+    right: Kernel
+
+    def _matrix(self, a: jax.Array, b: jax.Array) -> jax.Array:
+        return self.left._matrix(a, b) * self.right._matrix(a, b)
+
+
+def checked_inputs(
+    name: str, X: Numbers, dtype: np.dtype[Any], like: jax.Array | None = None
+) -> jax.Array:
+    """`(rows, features)`, with as many features as `like`."""
+    inputs = checks.checked(name, X, checks.FINITE, dtype)
+    if inputs.ndim not in (1, 2) or not inputs.size:
+        raise ValueError(f"{name} must have shape (rows, features) or (rows,), not {inputs.shape}")
+    columns = inputs.reshape(len(inputs), -1)
+    if like is not None and columns.shape[1] != like.shape[-1]:
+        raise ValueError(
+            f"{name} must have {like.shape[-1]} features, but has shape {inputs.shape}"
+        )
+    return columns
+
+
+def cast(kernel: Kernel, dtype: np.dtype[Any]) -> Kernel:
+    """In this dtype."""
+    if not isinstance(kernel, Kernel):
+        raise TypeError(f"kernel must be one such as rj.gp.RBF(), not {kernel!r}")
+    return jax.tree.map(lambda leaf: leaf.astype(dtype), kernel)
+
+
+@jax.jit
+def _matrix(kernel: Kernel, a: jax.Array, b: jax.Array) -> jax.Array:
+    return kernel._matrix(a, b)
+
+
+def _over_features(
+    term: Callable[..., jax.Array], a: jax.Array, b: jax.Array, *scales: jax.Array
+) -> jax.Array:
+    """The sum of `term(differences, *scales)`. Expanding a square would cancel far from 0."""
+    features = a.shape[1]
+    if any(scale.shape not in ((), (features,)) for scale in scales):
+        shapes = [scale.shape for scale in scales]
+        raise ValueError(f"the kernel's scales have shapes {shapes}, for {features} features")
+
+    @jax.checkpoint
+    def one(first: jax.Array, second: jax.Array, *own: jax.Array) -> jax.Array:
+        return term(first[:, None] - second[None, :], *own)
+
+    columns = a.T, b.T, *(jnp.broadcast_to(scale, (features,)) for scale in scales)
+    zero = jnp.zeros((len(a), len(b)), a.dtype)
+    return lax.scan(lambda total, x: (total + one(*x), None), zero, columns, unroll=_UNROLLED)[0]
