@@ -22,7 +22,7 @@ run_all = failed=; for script in $(1)/[!_]*.py; do \
 	echo "== $$script"; $(BIN)/python $$script $(ARGS) || failed="$$failed $$script"; done; \
 	test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }
 
-reproduce: $(VENV)/.has-library
+reproduce: $(VENV)/.has-reproduce
 	@$(call run_all,scripts)
 
 benchmark: $(VENV)/.has-benchmark

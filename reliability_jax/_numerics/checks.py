@@ -52,6 +52,17 @@ def float_dtype(*values: Any) -> np.dtype[Any]:
     return np.dtype(jnp.promote_types(dtype, jnp.float32))
 
 
+def as_array(value: Any) -> jax.Array:
+    """Arrays, lists and pandas columns alike. Integers too large for JAX's become floats."""
+    if isinstance(value, jax.Array) or is_traced(value):
+        return jnp.asarray(value)
+    host = np.asarray(value)
+    if host.dtype.kind in "OSUMm":
+        raise ValueError(f"expected numbers, not {host.ravel()[:2].tolist()}: encode them first")
+    wraps = host.dtype.kind in "iu" and (host != host.astype(jnp.result_type(host))).any()
+    return jnp.asarray(host.astype(float) if wraps else host)
+
+
 def require(name: str, value: Any, domain: Domain) -> None:
     """Raise a ValueError that names the first entry of a concrete value outside the domain."""
     value = np.asarray(value)

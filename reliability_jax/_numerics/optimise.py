@@ -58,7 +58,7 @@ def minimise(f: Objective, x: jax.Array, steps: int, optimiser: Any = None) -> M
 def lbfgs(
     f: Objective, x: jax.Array, steps: int, tolerance: float = 0.0
 ) -> tuple[jax.Array, jax.Array]:
-    """The best point, with no derivative, once the value has stopped falling; and the steps taken."""
+    """The best point, with no derivative, once the value stops falling; and the steps taken."""
     optimiser = optax.lbfgs()
 
     def step(state: Any) -> Any:

@@ -1,1 +1,43 @@
-"""Neural networks."""
+"""Bayesian neural networks.
+
+Every method is `method(key, network, likelihood, x, y, ...) -> (fitted, info)`, takes the options
+of `Training`, and works under `jit` and `vmap`. No fit has a gradient; predictions have one in `x`.
+"""
+
+from reliability_jax.bnn._adapters import from_equinox, from_flax
+from reliability_jax.bnn._architectures import cnn, mlp
+from reliability_jax.bnn._fitted import Fitted, Members
+from reliability_jax.bnn._laplace import Laplace, laplace
+from reliability_jax.bnn._likelihoods import Categorical, Gaussian, Heteroscedastic, Likelihood
+from reliability_jax.bnn._network import Network
+from reliability_jax.bnn._points import dropout, ensemble, single
+from reliability_jax.bnn._problem import Training
+from reliability_jax.bnn._samplers import SamplerInfo, mcmc, sgmcmc
+from reliability_jax.bnn._training import TrainingInfo
+from reliability_jax.bnn._vi import MeanField, vi
+
+__all__ = [
+    "Categorical",
+    "Fitted",
+    "Gaussian",
+    "Heteroscedastic",
+    "Laplace",
+    "Likelihood",
+    "MeanField",
+    "Members",
+    "Network",
+    "SamplerInfo",
+    "Training",
+    "TrainingInfo",
+    "cnn",
+    "dropout",
+    "ensemble",
+    "from_equinox",
+    "from_flax",
+    "laplace",
+    "mcmc",
+    "mlp",
+    "sgmcmc",
+    "single",
+    "vi",
+]

@@ -11,12 +11,12 @@ import jax.numpy as jnp
 from jax.scipy.special import logsumexp
 
 from reliability_jax._numerics import checks, weighted
-from reliability_jax._numerics.checks import Domain, Numbers
+from reliability_jax._numerics.checks import Domain, Numbers, as_array
 from reliability_jax._numerics.maps import map_bounded, map_vectors
 from reliability_jax._numerics.pytree import static
 from reliability_jax.calibrate._base import Calibrator, apply, fitted, with_logits
 from reliability_jax.predictive import Categorical, Predictive
-from reliability_jax.predictive._targets import as_array, as_categorical, checked_columns
+from reliability_jax.predictive._targets import as_categorical, checked_columns
 
 
 @dataclass(frozen=True, eq=False)

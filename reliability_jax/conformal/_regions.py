@@ -6,10 +6,9 @@ import jax
 import jax.numpy as jnp
 
 from reliability_jax._numerics import checks
-from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.checks import Numbers, as_array
 from reliability_jax.predictive._categorical import checked_labels
 from reliability_jax.predictive._rows import shape_with_targets
-from reliability_jax.predictive._targets import as_array
 
 
 @jax.tree_util.register_dataclass

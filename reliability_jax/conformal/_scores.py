@@ -77,15 +77,7 @@ class Score:
             failed = (jnp.isnan(scores) | jnp.isnan(limits[0])).any(axis=-1)
             return Sets(members, jnp.where(failed, jnp.nan, members.sum(-1, dtype=scores.dtype)))
         low, high, unit, *ends = jnp.broadcast_arrays(*self._frame(predictive), *limits[..., 0])
-        below, above = (
-            jnp.where(
-                jnp.isinf(end),
-                end,
-                jnp.where(jnp.isinf(end), 0, end) * jnp.where(end == 0, 1, unit),
-            )
-            for end in (ends[0], ends[-1])
-        )
-        return Intervals(low - below, high + above)
+        return Intervals(low - _reach(ends[0], unit), high + _reach(ends[-1], unit))
 
     def _frame(self, predictive: Any) -> tuple[jax.Array, jax.Array, jax.Array]:
         """Misses are measured below the first and above the second, in units of the third."""
@@ -109,3 +101,11 @@ class Score:
         if self.name == "raps":
             scores += self.penalty * jnp.maximum(places + 1 - self.free_ranks, 0)
         return jnp.put_along_axis(probs, order, scores, axis=1, inplace=False) + 0 * probs
+
+
+def _reach(limit: jax.Array, unit: jax.Array) -> jax.Array:
+    """limit * unit. With an infinite unit every target scores 0, so all are in or none is."""
+    endless = jnp.isinf(limit) | jnp.isinf(unit)
+    finite = jnp.where(endless, 0, limit) * jnp.where(endless, 0, unit)
+    reach = jnp.where(endless, jnp.where(limit < 0, -jnp.inf, jnp.inf), finite)
+    return jnp.where(jnp.isnan(limit) | jnp.isnan(unit), jnp.nan, reach)

@@ -7,11 +7,11 @@ import jax
 import jax.numpy as jnp
 
 from reliability_jax._numerics import checks, weighted
-from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.checks import Numbers, as_array
 from reliability_jax._numerics.logistic import fit_logistic
 from reliability_jax._numerics.maps import map_leading
 from reliability_jax._numerics.svd import matmul
-from reliability_jax.predictive._targets import as_array, checked_weights
+from reliability_jax.predictive._targets import checked_weights
 
 
 @jax.tree_util.register_dataclass

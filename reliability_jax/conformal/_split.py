@@ -6,9 +6,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from reliability_jax._numerics import checks
-from reliability_jax._numerics.checks import Numbers, Shape
+from reliability_jax._numerics.checks import Numbers, Shape, as_array
 from reliability_jax._numerics.maps import map_leading
 from reliability_jax._numerics.pytree import static
 from reliability_jax.conformal._scores import Score
@@ -22,7 +23,7 @@ from reliability_jax.conformal._threshold import (
 from reliability_jax.predictive import Predictive
 from reliability_jax.predictive._kinds import has_classes
 from reliability_jax.predictive._mixture import row_shape
-from reliability_jax.predictive._targets import as_array, as_categorical, checked_targets
+from reliability_jax.predictive._targets import as_categorical, checked_targets
 
 _MOST_GROUPS = 2**31 - 1
 
@@ -139,15 +140,15 @@ def split(
     y, masses = checked_targets(predictive, y, weights, empty=True)
     cells = None
     if groups is not None:
+        cells, valid = _checked_groups(groups, classes, strict=False)
+        if cells.shape[-1:] != y.shape[-1:]:
+            raise ValueError(f"groups has shape {cells.shape}, but the rows have shape {y.shape}")
         with jax.ensure_compile_time_eval():
-            groups = as_array(groups)
-            if groups.shape[-1:] != y.shape[-1:]:
-                raise ValueError(
-                    f"groups has shape {groups.shape}, but the rows have shape {y.shape}"
-                )
-            groups, y, masses = jnp.broadcast_arrays(groups, y, masses)
-            cells, valid = _checked_groups(jnp.where(masses == 0, 0, groups), classes)
-        masses = jnp.where(valid, masses, jnp.nan)
+            cells, valid, y, masses = jnp.broadcast_arrays(cells, valid, y, masses)
+            wrong = ~valid & (masses != 0)
+            if not checks.is_traced(wrong) and wrong.any():
+                _checked_groups(groups, classes)
+        masses = jnp.where(wrong, jnp.nan, masses)
     if by_class:
         cells = y if cells is None else cells * classes + y
     plain = weights is None and cells is None
@@ -168,18 +169,24 @@ def _classes(predictive: Predictive) -> int:
     )
 
 
-def _checked_groups(groups: Any, classes: int) -> tuple[jax.Array, jax.Array]:
+def _checked_groups(groups: Any, classes: int, strict: bool = True) -> tuple[jax.Array, jax.Array]:
+    """Numbers that are safe to use, and which were valid. If `strict`, concrete ones must be."""
     most = _MOST_GROUPS // max(classes, 1) - 1
     domain = checks.Domain(
         f"whole numbers from 0 to {most:,}", lambda x: (x >= 0) & (x <= most) & (x % 1 == 0)
     )
+    if checks.is_traced(groups):
+        groups = jnp.asarray(groups, jnp.promote_types(jnp.asarray(groups).dtype, jnp.int32))
+        valid = domain.contains(groups)
+        return jnp.where(valid, groups, 0).astype(jnp.int32), valid
     with jax.ensure_compile_time_eval():
-        groups = as_array(groups)
-        groups = groups.astype(jnp.promote_types(groups.dtype, jnp.int32))
-    if not checks.is_traced(groups):
-        checks.require("groups", groups, domain)
-    valid = domain.contains(groups)
-    return jnp.where(valid, groups, 0).astype(jnp.int32), valid
+        as_array(groups)
+        # On the host, where neighbouring numbers do not round to one.
+        groups = np.asarray(groups, float)
+        if strict:
+            checks.require("groups", groups, domain)
+        valid = domain.contains(groups)
+        return jnp.asarray(np.where(valid, groups, 0), jnp.int32), jnp.asarray(valid)
 
 
 @partial(jax.jit, static_argnums=(7, 8))

@@ -11,9 +11,9 @@ import numpy as np
 from jax import lax
 
 from reliability_jax._numerics import checks, weighted
-from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.checks import Numbers, as_array
 from reliability_jax._numerics.maps import map_vectors
-from reliability_jax.predictive._targets import as_array, checked_columns
+from reliability_jax.predictive._targets import checked_columns
 
 
 def threshold(
@@ -89,7 +89,7 @@ def checked_test_weights(name: str, given: Any, needed: bool, dtype: np.dtype[An
 @jax.tree_util.register_dataclass
 @dataclass(frozen=True, eq=False)
 class ScoreTable:
-    """Calibration scores in order of group and score, and the weight from each one to the end."""
+    """Calibration scores by group and score, and the weight from each to its group's end."""
 
     groups: jax.Array
     scores: jax.Array
@@ -101,26 +101,29 @@ class ScoreTable:
         scores = weighted.shown(scores, weights)
         weights = jnp.where(jnp.isnan(scores).any() | jnp.isnan(weights).any(), jnp.nan, weights)
         if groups is None:
-            groups, (scores, weights) = (
-                jnp.zeros(len(scores), jnp.int32),
-                lax.sort((scores, weights)),
+            scores, weights = lax.sort((scores, weights))
+            return ScoreTable(
+                jnp.zeros(len(scores), jnp.int32), scores, lax.cumsum(weights, reverse=True)
             )
-        else:
-            groups, scores, weights = lax.sort((groups, scores, weights), num_keys=2)
-        return ScoreTable(groups, scores, jnp.append(lax.cumsum(weights, reverse=True), 0))
+
+        def add(later: Any, own: Any) -> Any:
+            # Each group is summed apart, or a heavy one would round the others away.
+            return own[0], own[1] + jnp.where(own[0] == later[0], later[1], 0)
+
+        groups, scores, weights = lax.sort((groups, scores, weights), num_keys=2)
+        return ScoreTable(groups, scores, lax.associative_scan(add, (groups, weights), True)[1])
 
     def thresholds(self, alpha: jax.Array, weights: jax.Array, groups: jax.Array) -> jax.Array:
         """For test rows of these weights and groups, which broadcast, by a binary search each."""
         start, end = (jnp.searchsorted(self.groups, groups, side) for side in ("left", "right"))
         weights, start, end = jnp.broadcast_arrays(weights, start, end)
-        later = self.mass_from[end]
-        mass = self.mass_from[start] - later
+        mass = jnp.where(start < end, self.mass_from[start], 0)
         spare = allowance(mass + weights, alpha) - weights
 
         def halve(_: Any, bracket: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
             low, high = bracket
             middle = (low + high) // 2
-            fits = self.mass_from[middle + 1] - later <= spare
+            fits = (middle == high) | (self.mass_from[middle + 1] <= spare)
             return jnp.where(fits, low, middle + 1), jnp.where(fits, middle, high)
 
         place = lax.fori_loop(0, len(self.scores).bit_length(), halve, (start, end - 1))[1]

@@ -32,6 +32,7 @@ def by_evidence(
     jitter: Numbers = 0.0,
     inducing: Numbers | None = None,
     steps: int = 200,
+    tolerance: float = 1e-4,
 ) -> Any:
     """`condition`, or `classify`, at the hyperparameters of a local maximum of the evidence.
 
@@ -47,6 +48,7 @@ def by_evidence(
         prior_width: The standard deviation of a normal prior on each logarithm, about its start. It
             keeps the length scale of a useless feature finite. +inf leaves the evidence alone.
         steps: The most steps to take. If they run out, `ok` is false.
+        tolerance: The search ends after five steps that each gain fewer nats than this.
 
     Example:
         >>> x = jnp.linspace(0, 10, 200)
@@ -78,11 +80,13 @@ def by_evidence(
     width = checks.checked_scalar(
         "prior_width", prior_width, checks.POSITIVE_OR_INFINITE, data[0].dtype
     )
-    return _search(start, data, width, free, checks.checked_count("steps", steps))
+    return _search(start, data, width, free, checks.checked_count("steps", steps), tolerance)
 
 
 @partial(jax.jit, static_argnames=("free", "steps"))
-def _search(start: Any, data: Any, width: jax.Array, free: tuple[bool, ...], steps: int) -> Any:
+def _search(
+    start: Any, data: Any, width: jax.Array, free: tuple[bool, ...], steps: int, tolerance: float
+) -> Any:
     leaves, structure = jax.tree.flatten(start)
     zeros, unravel = ravel_pytree([0 * x if f else None for x, f in zip(leaves, free, strict=True)])
 
@@ -98,8 +102,7 @@ def _search(start: Any, data: Any, width: jax.Array, free: tuple[bool, ...], ste
     def loss(logs: jax.Array) -> jax.Array:
         return jnp.sum((logs / width) ** 2) / 2 - fit(logs).log_evidence
 
-    # Each evaluation costs O(rows^3), and a thousandth of a nat is of no use.
-    logs, taken = lbfgs(loss, lax.stop_gradient(zeros), steps, tolerance=1e-4)
+    logs, taken = lbfgs(loss, lax.stop_gradient(zeros), steps, tolerance)
     # Classification has first derivatives only, and its optimum would need the second.
     best = fit(logs if start["noise_std"] is None else implicit_minimum(loss, logs))
     ok, problems = verdict(**best.problems, out_of_steps=taken >= steps)

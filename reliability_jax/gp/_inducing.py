@@ -21,7 +21,7 @@ from reliability_jax.gp._latent import Latent, lower_solve, rows_at_once, with_d
 def inducing_points(kernel: Kernel, X: Numbers, count: int) -> jax.Array:
     """`count` rows of X, each the one that the rows before it leave most uncertain.
 
-    This is a Cholesky factorisation with pivots, and holds rows x count numbers. It has no gradient.
+    It is a pivoted Cholesky factorisation, which holds rows x count numbers and has no gradient.
 
     Example:
         >>> rj.gp.inducing_points(rj.gp.RBF(5.0), jnp.arange(11.0), 3)[:, 0]
@@ -36,7 +36,7 @@ def inducing_points(kernel: Kernel, X: Numbers, count: int) -> jax.Array:
 def condition_on_points(
     kernel: Kernel, X: jax.Array, y: jax.Array, points: jax.Array, variance: jax.Array
 ) -> tuple[Latent, jax.Array]:
-    """The posterior, and the lower bound on the log evidence. Memory does not grow with the rows."""
+    """The posterior, and the lower bound on the log evidence. Memory is free of the rows."""
     prior, count = kernel._matrix(points, points), len(points)
     # Inducing values with a little noise of their own still give a valid bound.
     slack = (32 + 2 * count) * jnp.finfo(y.dtype).eps * jnp.diagonal(prior).max()

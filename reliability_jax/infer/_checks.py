@@ -44,11 +44,14 @@ def prior_predictive_check(
 ) -> PredictiveCheck:
     """Simulate the data with parameters from the prior, and compare a statistic.
 
+    Where a model also reads its data as an input, as an autoregression does, that input stays the
+    real data: each simulated value is one step ahead of it.
+
     Args:
         key: A random key.
         joint: The log-joint of a NumPyro model whose prior can be drawn from.
         statistic: From a site's data to an array, such as `jnp.std`; the identity keeps the data
-            sets whole. If the joint has a mask, it gets that as `where=`, in the data's shape.
+            sets whole. If the joint has a mask, it must take that as `where=`, as `jnp.std` does.
         site: The observed site, by default the only one.
         draws: The number of data sets, which are simulated in chunks.
 

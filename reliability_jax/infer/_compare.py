@@ -149,9 +149,15 @@ def _moments(key: jax.Array, posterior: Posterior, draws: int) -> dict[str, tupl
         values = posterior.sample(key, draws)
     named = jax.tree.leaves_with_path(values)
     return {
-        jax.tree_util.keystr(path, simple=True, separator=".") or "z": (x.mean(0), x.std(0))
+        jax.tree_util.keystr(path, simple=True, separator=".") or "z": _mean_and_std(x)
         for path, x in named
     }
+
+
+def _mean_and_std(draws: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """About the first draw, so that a constant has no spread at all."""
+    offsets = 1.0 * draws - draws[:1]
+    return draws[0] + offsets.mean(0), offsets.std(0)
 
 
 def _stated_moments(stated: Any, own: Mapping[str, tuple[Any, Any]]) -> dict[str, tuple[Any, Any]]:

@@ -34,14 +34,20 @@ _ADVICE = {
     "singular": (
         None,
         max,
-        "The covariance matrix is singular to within rounding. Use float64, raise noise_std, or add "
-        "a jitter of about 1e-5 times the kernel's variance; for classes, lower its amplitude.",
+        "The covariance matrix is singular to within rounding. Use float64, raise noise_std, or "
+        "add a jitter of about 1e-5 times the kernel's variance; for classes, lower its amplitude.",
     ),
     "diverged": (
         None,
         max,
         "Training diverged. Lower the learning rate or step size, and standardise the inputs and "
         "targets.",
+    ),
+    "not_linear": (
+        None,
+        max,
+        "The outputs are not linear in the layer that was taken for the last. Name it with "
+        "last_layer=, remove a final activation or softmax, or use subset='all'.",
     ),
     "rhat": (
         "rhat",

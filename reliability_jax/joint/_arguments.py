@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import Literal
 
+from reliability_jax._numerics.checks import as_array
 from reliability_jax._numerics.pytree import static
 
 
@@ -104,7 +105,7 @@ def _leaf(name: str, value: Any) -> jax.Array | _Constant:
         if isinstance(value, jax.Array | float):
             return jnp.asarray(value)
         if isinstance(value, list) or hasattr(value, "__array__"):
-            return jnp.asarray(np.asarray(value))
+            return as_array(value)
         hash(value)
     except (TypeError, ValueError) as error:
         raise ValueError(f"argument {name!r} must be numeric or hashable: {error}") from None

@@ -27,12 +27,15 @@ def log_joint(
 ) -> LogJoint:
     """log p(parameters, data) of a NumPyro model whose latent sites are continuous.
 
+    Observed sites are likelihood. So is a `numpyro.factor` that reads `rows`, or if those are not
+    named, any array argument; every other factor is prior.
+
     Args:
         model: The model. It is static, so define it once: a new function compiles again.
         arguments: Its arguments by name. Arrays, lists of numbers and floats become leaves, which
             can be traced. Ints, bools, strings, functions and None are static.
         rows: The arguments whose first axis is the rows. They are needed for `mask` and for
-            minibatches, and then no row's term may depend on another row.
+            minibatches, and then no row may depend on another, or have latents of its own.
         mask: `(rows,)` booleans. False hides a row, whatever it holds, so one compilation serves
             data sets of many sizes.
         init: Constrained values of all latent sites, for a model that has no finite density at a
@@ -64,12 +67,14 @@ def log_joint(
         inseparable = f"the site {coupled!r} does not have one term for each of the {count} rows"
     elif leaky:
         inseparable = f"the prior of the site {leaky[0]!r} depends on the rows"
+    elif rows and local:
+        inseparable = f"the latent site {next(iter(local))!r} belongs to single rows"
     if hidden is not None and inseparable:
         raise ValueError(f"mask is not possible: {inseparable}")
 
     backend = NumPyroModel(
         rows=rows,
-        no_minibatches=inseparable or _no_minibatches(rows, list(local), resizable),
+        no_minibatches=inseparable or _no_minibatches(rows, resizable),
         fn=model,
         latents=tuple(found.latents),
         likelihood=likelihood,
@@ -80,7 +85,7 @@ def log_joint(
     )
     z = {k: jax.ShapeDtypeStruct(latent.z_shape, dtype) for k, latent in found.latents.items()}
     one = jnp.ones((), dtype)
-    joint = LogJoint(hidden, one, one, given, Arguments.of({}), backend, Layout.of(z, dtype))
+    joint = LogJoint(hidden, one, one, one, given, Arguments.of({}), backend, Layout.of(z, dtype))
     if init is not None:
         joint = replace(joint, _start=Arguments.of({"init": joint.unconstrain(init)}))
     require_start(joint)
@@ -88,7 +93,7 @@ def log_joint(
 
 
 def _likelihood_sites(found: Survey, given: Arguments, rows: tuple[str, ...]) -> tuple[str, ...]:
-    """The terms that hold the data. Every other factor or observation counts as prior."""
+    """The terms that hold the rows. Every other factor counts as prior."""
     if not found.term_shapes:
         raise ValueError(
             f"the model has no observed site: {list(found.latents)} are all latent. "
@@ -107,7 +112,7 @@ def _likelihood_sites(found: Survey, given: Arguments, rows: tuple[str, ...]) ->
     return tuple(names or found.term_shapes)
 
 
-def _no_minibatches(rows: tuple[str, ...], local: list[str], resizable: bool) -> str | None:
+def _no_minibatches(rows: tuple[str, ...], resizable: bool) -> str | None:
     if not rows:
         return "name the arguments that hold the rows, as in rj.log_joint(..., rows=('x', 'y'))"
     if not resizable:
@@ -115,4 +120,4 @@ def _no_minibatches(rows: tuple[str, ...], local: list[str], resizable: bool) ->
             "the model fails on another number of rows. Name every row argument in rows=, and "
             "take the sizes of plates from their shapes"
         )
-    return f"the latent site {local[0]!r} belongs to single rows" if local else None
+    return None

@@ -34,13 +34,15 @@ class LogJoint:
 
     Attributes:
         mask: Which rows count, or None.
-        likelihood_power: a, times the factor that makes a minibatch unbiased.
+        likelihood_power: a.
         prior_power: b.
     """
 
     mask: jax.Array | None
     likelihood_power: jax.Array
     prior_power: jax.Array
+    # What makes a minibatch unbiased.
+    _row_scale: jax.Array
     _arguments: Arguments
     _start: Arguments
     _model: Model = static()
@@ -85,7 +87,7 @@ class LogJoint:
         layout = Layout.of(z, arguments_dtype(arguments, *like))
         model = Model(rows, None if rows else "there is no data")
         one = jnp.ones((), layout.dtype)
-        joint = cls(hidden, one, one, arguments, start, model, layout)
+        joint = cls(hidden, one, one, one, arguments, start, model, layout)
         terms = jax.eval_shape(cls._terms, joint, z)
         if terms.prior.shape:
             raise ValueError(f"log_prior must give a scalar, not shape {terms.prior.shape}")
@@ -118,7 +120,7 @@ class LogJoint:
         return terms.prior + terms.log_jacobian + terms.rows.sum()
 
     def log_prior(self, z: Any) -> jax.Array:
-        """The tempered log prior of z, with the Jacobian, which is never tempered."""
+        """The tempered log prior of z, the Jacobian, and any observations outside the rows."""
         terms = self._terms(z)
         return terms.prior + terms.log_jacobian
 
@@ -188,7 +190,7 @@ class LogJoint:
         return replace(
             self,
             mask=None if self.mask is None else self.mask[chosen],
-            likelihood_power=self.likelihood_power * scale.astype(self.dtype),
+            _row_scale=self._row_scale * scale.astype(self.dtype),
             _arguments=self._arguments.map(lambda array: array[chosen], self._model.rows),
         )
 
@@ -246,8 +248,10 @@ def _raised(power: jax.Array, log_value: jax.Array) -> jax.Array:
 def _weighted_terms(joint: LogJoint, z: Any) -> Terms:
     terms = Terms(*(t.astype(joint.dtype) for t in joint._model.terms(joint._arguments, z)))
     rows = terms.rows if joint.mask is None else jnp.where(joint.mask, terms.rows, 0)
+    power = joint.likelihood_power
     return terms._replace(
-        prior=_raised(joint.prior_power, terms.prior), rows=_raised(joint.likelihood_power, rows)
+        prior=_raised(joint.prior_power, terms.prior) + _raised(power, terms.other_data),
+        rows=_raised(power * joint._row_scale, rows),
     )
 
 

@@ -17,6 +17,8 @@ class Terms(NamedTuple):
     log_jacobian: jax.Array
     # The part of the prior that belongs to latent sites: what drawing from the model follows.
     latent_prior: jax.Array
+    # Observed sites that the rows do not reach.
+    other_data: jax.Array
 
 
 @dataclass(frozen=True)
@@ -38,7 +40,7 @@ class Model:
         rows = jnp.zeros(0, prior.dtype)
         if given["log_likelihood"] is not None:
             rows = jnp.asarray(given["log_likelihood"](z, given["data"]))
-        return Terms(prior, rows, jnp.zeros_like(prior), prior)
+        return Terms(prior, rows, jnp.zeros_like(prior), prior, jnp.zeros_like(prior))
 
     def constrain(self, arguments: Arguments, z: Any, *, deterministic: bool) -> Any:
         """The parameters at z."""

@@ -52,8 +52,9 @@ class NumPyroModel(Model):
         else:
             rows = jnp.concatenate(parts)
         latent_prior = jnp.asarray(sum(logs.pop(name).sum() for name in self.latents))
+        other = jnp.asarray(sum(logs.pop(name).sum() for name, _ in self.observed if name in logs))
         prior = latent_prior + sum(term.sum() for term in logs.values())
-        return Terms(prior, rows, self._log_jacobian(sites, z), latent_prior)
+        return Terms(prior, rows, self._log_jacobian(sites, z), latent_prior, other)
 
     def valid_sites(self, arguments: Arguments, z: Any) -> dict[str, jax.Array]:
         """For each site, whether its parameters are valid and its log density is finite."""

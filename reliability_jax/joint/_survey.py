@@ -45,6 +45,16 @@ class Survey:
 
 def survey(model: Callable[..., Any], arguments: Arguments, dtype: np.dtype[Any]) -> Survey:
     """Trace the model once."""
+    try:
+        return _survey(model, arguments, dtype)
+    except (jax.errors.ConcretizationTypeError, jax.errors.TracerArrayConversionError) as error:
+        raise ValueError(
+            "the model needs the values of an array argument, which are traced. Use jax.numpy in "
+            "it, and pass sizes such as the number of groups as Python ints"
+        ) from error
+
+
+def _survey(model: Callable[..., Any], arguments: Arguments, dtype: np.dtype[Any]) -> Survey:
     found = Survey({}, {}, {}, {})
 
     def origin(site: _trace.Site) -> jax.Array:
@@ -53,7 +63,7 @@ def survey(model: Callable[..., Any], arguments: Arguments, dtype: np.dtype[Any]
     def log_probs(arguments: Arguments) -> dict[str, jax.Array]:
         values = arguments.values()
         sites = _trace.run(model, values, origin)
-        _refuse_subsampling(sites)
+        _refuse_unsupported(sites)
         terms = {k: _trace.log_prob(site) for k, site in sites.items() if site["type"] == "sample"}
         row_plates = {
             frame.name
@@ -85,7 +95,7 @@ def row_latents(
     """The latents that may belong to single rows, and whether the model takes other row counts.
 
     Each latent comes with the reason why it cannot be drawn afresh for new rows, or None. A latent
-    belongs to rows if it shares their plate, or if its shape changes when a row is added.
+    belongs to rows if its shape changes when a row is added, or failing that test, by its plate.
     """
     local: dict[str, str | None] = {k: None for k, v in found.latents.items() if v.in_row_plate}
     if not rows:
@@ -96,7 +106,9 @@ def row_latents(
     except (ValueError, TypeError):
         count = len(arguments.arrays[next(iter(rows))][0])
         doubt = "it may belong to the training rows, and the model's fixed sizes hide whether so"
-        return {k: doubt for k, v in found.latents.items() if count in v.shape} | local, False
+        sized = (k for k, v in found.latents.items() if count in v.shape)
+        return {k: None if k in local else doubt for k in sized}, False
+    local = {}
     for name, latent in found.latents.items():
         shape, tail = grown[name].shape, len(latent.shape) - latent.coupled_axes
         if shape != latent.shape:
@@ -122,8 +134,14 @@ def _latent(site: _trace.Site, row_plates: Collection[str]) -> Latent:
     )
 
 
-def _refuse_subsampling(sites: dict[str, _trace.Site]) -> None:
+def _refuse_unsupported(sites: dict[str, _trace.Site]) -> None:
     for name, site in sites.items():
+        # NumPyro's random modules keep their shapes in such a site.
+        if site["type"] == "param" and not name.endswith("$params"):
+            raise ValueError(
+                f"the site {name!r} is a numpyro.param, which no method would fit. Give it a "
+                "prior, or make it an argument of the model"
+            )
         if site["type"] == "plate" and site["args"][1] not in (None, site["args"][0]):
             raise ValueError(
                 f"the plate {name!r} subsamples. Write the model for all its rows, name them in "

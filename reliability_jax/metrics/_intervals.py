@@ -75,18 +75,16 @@ def interval_score(
 def pit(predictive: Predictive, y: Numbers, *, key: jax.Array | None = None) -> jax.Array:
     """The probability integral transform cdf(y), `(..., rows)`: uniform for honest predictions.
 
-    For counts and other outcomes that can tie, give a `key`: each value is then drawn from within
-    the step of the cdf at y.
+    For counts and for draws, give a `key`. Each value is then drawn from within y's rank among the
+    m + 1 of them, ties included, which is uniform if y is like one more draw.
 
     Example:
         >>> rj.metrics.pit(rj.Normal([0.0, 0.0], 1.0), [0.0, 1.0])
         Array([0.5   , 0.8413], dtype=float32)
     """
-    values = scored(_cdf, predictive, y, None, True)
     if key is None:
-        return values
-    before = scored(_cdf_before, predictive, y, None, True)
-    return before + (values - before) * jax.random.uniform(key, values.shape, values.dtype)
+        return scored(_cdf, predictive, y, None, True)
+    return randomised_pit(key, predictive, *checked_targets(predictive, y, None))[0]
 
 
 def quantile_calibration_error(
@@ -157,6 +155,12 @@ def _cdf(predictive: Any, y: jax.Array) -> jax.Array:
     return as_real(predictive).cdf(y)
 
 
-def _cdf_before(predictive: Any, y: jax.Array) -> jax.Array:
+@jax.jit
+def randomised_pit(key: jax.Array, predictive: Any, y: jax.Array, weights: jax.Array) -> Any:
+    """For checked targets: the values, and weights that are NaN where those are."""
     limits = jnp.finfo(y.dtype)
-    return predictive.cdf(y - jnp.maximum(abs(y) * limits.eps, limits.tiny))
+    before = as_real(predictive).cdf(y - jnp.maximum(abs(y) * limits.eps, limits.tiny))
+    own = 1 / predictive.values.shape[-2] if hasattr(predictive, "values") else 0
+    step = (predictive.cdf(y) - before + own) * jax.random.uniform(key, y.shape, y.dtype)
+    values = jnp.minimum((before + step) / (1 + own), 1) + 0 * weights
+    return values, weights + 0 * weighted.shown(values, weights)

@@ -9,20 +9,16 @@ import jax
 import jax.numpy as jnp
 
 from reliability_jax._numerics import checks
-from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.checks import Numbers, as_array
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax.metrics._calibration import ece
 from reliability_jax.metrics._confidence import top_and_correct
-from reliability_jax.metrics._intervals import pit_rows, quantile_calibration_error
+from reliability_jax.metrics._intervals import quantile_calibration_error, randomised_pit
 from reliability_jax.predictive import Predictive
 from reliability_jax.predictive._kinds import has_classes
 from reliability_jax.predictive._mixture import row_shape
 from reliability_jax.predictive._selection import take_rows
-from reliability_jax.predictive._targets import (
-    as_array,
-    as_categorical,
-    checked_targets,
-)
+from reliability_jax.predictive._targets import as_categorical, checked_targets
 
 
 @jax.tree_util.register_dataclass
@@ -106,8 +102,8 @@ def calibration_test(
     Args:
         key: A random key.
         predictive, y: Predictions and targets, or bare probabilities and outcomes: `(..., rows)`.
-        metric: `(predictive, y) -> error`. By default `ece`, or for real, continuous targets
-            `quantile_calibration_error`. It is static, as in `bootstrap`.
+        metric: `(predictive, y) -> error`. By default `ece`; or for real targets the
+            `quantile_calibration_error` of `pit` with a key. It is static, as in `bootstrap`.
         draws: The number of simulated sets of targets.
         weights: For each row, passed on to the metric.
 
@@ -120,7 +116,9 @@ def calibration_test(
     if isinstance(predictive, Predictive) and metric is None:
         # The default metrics read less than the whole predictive, so less has to be drawn.
         if not has_classes(predictive):
-            values, weights = pit_rows(predictive, y, weights)
+            key, tie_key = jax.random.split(key)
+            rows = checked_targets(predictive, y, weights)
+            values, weights = randomised_pit(tie_key, predictive, *rows)
             value = _call(quantile_calibration_error, (values,), weights, traced=True)
             return _test(key, value, None, values, weights, quantile_calibration_error, draws)
         y, weights = checked_targets(predictive, y, weights)

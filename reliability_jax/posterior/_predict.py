@@ -1,6 +1,6 @@
 """The posterior predictive of any model."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from functools import partial
 from typing import Any
 
@@ -8,16 +8,14 @@ import jax
 import jax.numpy as jnp
 
 from reliability_jax._numerics import checks
-from reliability_jax._numerics.maps import even_chunk, map_bounded
-from reliability_jax._numerics.memory import default_batch_size
 from reliability_jax.joint import LogJoint, _trace
 from reliability_jax.joint._arguments import Arguments
 from reliability_jax.joint._numpyro import NumPyroModel, numpyro_model
-from reliability_jax.joint._survey import row_latents, survey
+from reliability_jax.joint._survey import Survey, row_latents, survey
 from reliability_jax.posterior._base import Posterior, over_fits
 from reliability_jax.posterior._site_predictive import site_predictive
 from reliability_jax.predictive import Mixture, Predictive, Samples, SiteMixture
-from reliability_jax.predictive._collapse import collapse_in_chunks
+from reliability_jax.predictive._collapse import mix_members
 
 
 def predict(
@@ -29,12 +27,14 @@ def predict(
     site: str | None = None,
     draws: int = 1000,
     collapse: bool = False,
+    keep: str | Iterable[str] = (),
 ) -> Any:
     """p(y | arguments, data) = the mean of p(y | arguments, theta) over posterior draws of theta.
 
     Latent sites that belong to the training rows are drawn afresh from their prior, or refused if
-    they tie rows together; they are never reused. Gradients pass through the draws, as far as the
-    method that made the posterior allows.
+    they tie rows together, unless `keep` names them. Gradients pass through the draws, as far as
+    the method that made the posterior allows. JAX clamps an index that is out of range, so number
+    groups from 0, and do not pass one that was not fitted.
 
     Args:
         key: A random key.
@@ -46,6 +46,7 @@ def predict(
         site: The site to predict, by default the only observed one. It may be deterministic.
         draws: The number of posterior draws. They are computed in chunks that bound memory.
         collapse: Keep only the moments or the mean probabilities, and never hold all the draws.
+        keep: Latent sites of the training rows to use as fitted, to predict those same rows again.
 
     Returns:
         For `(..., rows)`: a `Mixture` for normal, Student-t, Bernoulli and categorical sites,
@@ -59,12 +60,17 @@ def predict(
         >>> rj.predict(key, q, joint, {"x": [[3.0]]}).quantile(0.975)
         Array([4.96], dtype=float32)
     """
-    name = numpyro_model(joint._model, "predict").observed_site(site)
+    model = numpyro_model(joint._model, "predict")
+    name = model.observed_site(site)
     draws = checks.checked_count("draws", draws)
-    return _predict(key, posterior, joint, Arguments.of(arguments), name, draws, bool(collapse))
+    kept = (keep,) if isinstance(keep, str) else tuple(keep)
+    for latent in kept:
+        checks.check_choice("keep", latent, model.latents)
+    options = name, draws, bool(collapse), kept
+    return _predict(key, posterior, joint, Arguments.of(arguments), *options)
 
 
-@partial(jax.jit, static_argnums=(4, 5, 6))
+@partial(jax.jit, static_argnums=(4, 5, 6, 7))
 def _predict(
     key: jax.Array,
     posterior: Posterior,
@@ -73,16 +79,13 @@ def _predict(
     site: str,
     draws: int,
     collapse: bool,
+    keep: tuple[str, ...],
 ) -> Predictive:
     def one_fit(key: jax.Array, fit: Posterior, joint: LogJoint) -> Predictive:
         draw_key, run_key = jax.random.split(key)
-        member = jax.jit(_member_function(joint, changes, site))
         inputs = jax.random.split(run_key, draws), fit._vectors(draw_key, draws)
-        if not collapse:
-            return _joined(map_bounded(member, *inputs))
-        traced = member.trace(*(x[0] for x in inputs))
-        size = even_chunk(draws, default_batch_size(traced.jaxpr.jaxpr))
-        return collapse_in_chunks(member, inputs, size)
+        members = mix_members(_member_function(joint, changes, site, keep), inputs, collapse)
+        return members if collapse else _joined(members)
 
     return over_fits(one_fit, key, posterior, joint)
 
@@ -96,19 +99,29 @@ def _joined(members: Any) -> Predictive:
 
 
 def _member_function(
-    joint: LogJoint, changes: Arguments, name: str
+    joint: LogJoint, changes: Arguments, site: str, keep: tuple[str, ...]
 ) -> Callable[[jax.Array, jax.Array], Any]:
     """From a key and one posterior vector to the site's distribution."""
     model, new = numpyro_model(joint._model, "predict"), changes.values()
     values = joint.arguments | dict.fromkeys(model.rows) | new
-    redrawn = _latents_to_redraw(model, joint)
-    target = new.get(dict(model.observed).get(name) or "")
+    found = survey(model.fn, joint._arguments, joint.dtype)
+    redrawn = _latents_to_redraw(model, joint, found, site, keep)
+    target = new.get(dict(model.observed).get(site) or "")
+    unset = (
+        f"The row arguments {[k for k in model.rows if k not in new]} were not given, so are None"
+    )
 
     def member(key: jax.Array, vector: jax.Array) -> Any:
         params = joint.constrain(joint.unflatten(vector))
         kept = {k: value for k, value in params.items() if k not in redrawn}
         run_key, site_key = jax.random.split(key)
-        sites = _trace.run(model.fn, values, lambda site: kept.get(site["name"]), run_key)
+        try:
+            sites = _trace.run(model.fn, values, lambda site: kept.get(site["name"]), run_key)
+        except (TypeError, ValueError, AttributeError) as error:
+            error.add_note(unset)
+            raise
+        # With obs_mask=, NumPyro renames the site only while it has data.
+        name = site if site in sites else site.removesuffix("_observed")
         for k, value in kept.items():
             if k in sites and _trace.draw_shape(sites[k]) != value.shape:
                 raise ValueError(
@@ -122,20 +135,26 @@ def _member_function(
             if value.ndim > 1:
                 raise ValueError(f"the site {name!r} has shape {value.shape}, not (rows,)")
             return Samples(value[None])
+        if name in found.term_shapes and len(sites[name]["fn"].batch_shape) > max(
+            len(found.term_shapes[name]), 1
+        ):
+            shape = sites[name]["fn"].shape()
+            raise ValueError(f"the site {name!r} has gained an axis, for shape {shape}. {unset}")
         like = () if target is None else jnp.shape(target)
         return site_predictive(site_key, sites[name], like, joint.dtype)
 
     return member
 
 
-def _latents_to_redraw(model: NumPyroModel, joint: LogJoint) -> list[str]:
-    fitted = joint._arguments
-    found = survey(model.fn, fitted, joint.dtype)
-    rows = model.rows
+def _latents_to_redraw(
+    model: NumPyroModel, joint: LogJoint, found: Survey, site: str, keep: tuple[str, ...]
+) -> list[str]:
+    fitted, rows = joint._arguments, model.rows
     if not rows:
-        # Then the rows are whatever is as long as the data.
-        data = [a for name in found.observed.values() for a in fitted.arrays.get(name or "", [])]
-        shapes = [*(array.shape for array in data), *map(found.term_shapes.get, found.observed)]
+        # Then the rows are whatever is as long as the data that is predicted.
+        shapes = [
+            found.term_shapes[k] for k in found.observed if k == site or site not in found.observed
+        ]
         counts = {shape[:1] for shape in shapes if shape}
         rows = tuple(
             name
@@ -144,6 +163,6 @@ def _latents_to_redraw(model: NumPyroModel, joint: LogJoint) -> list[str]:
         )
     local, _ = row_latents(model.fn, fitted, joint.dtype, rows, found)
     for name, obstacle in local.items():
-        if obstacle:
+        if obstacle and name not in keep:
             raise ValueError(f"the latent site {name!r} cannot be drawn for new rows: {obstacle}")
-    return list(local)
+    return [name for name in local if name not in keep]

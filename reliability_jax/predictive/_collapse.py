@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from reliability_jax._numerics.maps import even_chunk, map_bounded
+from reliability_jax._numerics.memory import default_batch_size
 from reliability_jax._numerics.pytree import set_fields
 from reliability_jax.predictive._categorical import Categorical
 from reliability_jax.predictive._mixture import Mixture
@@ -14,7 +16,17 @@ from reliability_jax.predictive._normal import Normal
 from reliability_jax.predictive._site import SiteMixture
 
 
-def collapse_in_chunks(
+def mix_members(member: Callable[..., Any], inputs: tuple[Any, ...], collapse: bool) -> Any:
+    """`jax.vmap(member)(*inputs)` in bounded memory, or the collapsed mixture of them."""
+    member = jax.jit(member)
+    if not collapse:
+        return map_bounded(member, *inputs)
+    traced = member.trace(*(x[0] for x in inputs))
+    size = even_chunk(len(inputs[0]), default_batch_size(traced.jaxpr.jaxpr))
+    return _collapse_in_chunks(member, inputs, size)
+
+
+def _collapse_in_chunks(
     member: Callable[..., Any], inputs: tuple[Any, ...], size: int
 ) -> Normal | Categorical:
     """`Mixture(jax.vmap(member)(*inputs)).collapse()`, with `size` members at a time."""

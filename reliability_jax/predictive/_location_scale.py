@@ -34,9 +34,10 @@ class LocationScale(ABC):
             set_fields(self, **dict(zip(fields, broadcast_parameters(**fields), strict=True)))
             # The slack covers a scale that was rounded after taking a square root.
             fits = self.epistemic_variance <= self.variance * (1 + 8 * jnp.finfo(dtype).eps)
-            if checks.is_traced(fits):
-                kept = jnp.where(fits, self.epistemic_variance, jnp.nan)
-                set_fields(self, epistemic_variance=kept)
+            if checks.is_traced(self):
+                set_fields(
+                    self, epistemic_variance=jnp.where(fits, self.epistemic_variance, jnp.nan)
+                )
             elif not fits.all():
                 raise ValueError("epistemic_variance must be at most the total variance")
 

@@ -38,5 +38,8 @@ def take_rows(predictive: Any, rows: Any) -> Any:
         case Warped():
             return replace(predictive, base=take_rows(predictive.base, rows))
         case SiteMixture():
-            raise TypeError("a SiteMixture keeps all its rows: take them from its per-row scores")
+            raise TypeError(
+                "a SiteMixture keeps all its rows: pick them with a mask as weights=, "
+                "or take them from its per_row=True scores"
+            )
     return jax.tree.map(lambda leaf: leaf[..., rows], predictive)

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reliability_jax._numerics import checks, weighted
-from reliability_jax._numerics.checks import Domain, Numbers, Shape
+from reliability_jax._numerics.checks import Domain, Numbers, Shape, as_array
 from reliability_jax.predictive._categorical import Categorical, checked_labels
 from reliability_jax.predictive._kinds import Predictive, has_classes
 from reliability_jax.predictive._mixture import Mixture, row_shape
@@ -30,8 +30,9 @@ def checked_targets(
         y = as_array(y)
         dtype = checks.float_dtype(*jax.tree.leaves(predictive)[:1], None if classes else y)
         _require_rows("y", y.shape, f"; the predictions have shape {rows}")
-        weights = checked_weights(weights, shape_with_targets(rows, y.shape), dtype, empty=empty)
-        y = weighted.shown(y, weights)
+        given, shape = weights, shape_with_targets(rows, y.shape)
+        weights = checked_weights(given, shape, dtype, empty=empty)
+        y = y if given is None else _with_stand_ins(y, weights)
         if classes:
             y, valid = checked_labels(y, as_categorical(predictive).probs.shape[-1])
         else:
@@ -81,13 +82,6 @@ def checked_weights(
     return jnp.broadcast_to(weights, checks.broadcast_shape(weights=weights.shape, rows=rows))
 
 
-def as_array(value: Any) -> jax.Array:
-    """Arrays, lists and pandas columns alike."""
-    return jnp.asarray(
-        value if isinstance(value, jax.Array) or checks.is_traced(value) else np.asarray(value)
-    )
-
-
 def as_categorical(predictive: Any) -> Categorical:
     """The mean probabilities of a predictive of classes."""
     if not has_classes(predictive):
@@ -101,6 +95,13 @@ def as_real(predictive: Predictive) -> Any:
     if has_classes(predictive):
         raise TypeError("this needs predictions of real numbers, not of classes")
     return predictive
+
+
+def _with_stand_ins(y: jax.Array, weights: jax.Array) -> jax.Array:
+    """Hidden rows take a shown row's target, since 0 may lie outside the support."""
+    y, hidden = jnp.broadcast_arrays(y, weights == 0)
+    first = jnp.take_along_axis(weighted.shown(y, weights), hidden.argmin(-1, keepdims=True), -1)
+    return jnp.where(hidden, first, y)
 
 
 def _require_rows(name: str, shape: Shape, more: str = "") -> None:

@@ -150,3 +150,18 @@ def test_adaptive_coverage_on_any_sequence_and_in_pieces():
     assert abs(missed - 0.1).max() <= (0.9 + rate) / (rate * steps)
     middle, _ = start.update(stated, np.where(time < 700, y, np.nan), mask=time < 700)
     np.testing.assert_array_equal(middle(stated).upper[:, 0], intervals.upper[:, 700])
+
+
+def test_an_infinite_variance_gives_the_whole_line():
+    stated, y = rj.StudentT(2, np.zeros(50), 1), RNG.standard_normal(50)
+    assert (split(stated, y, alpha=0.1, score="normalised")(stated).size == np.inf).all()
+
+
+def test_a_heavy_group_leaves_the_others_alone_in_float32():
+    with jax.enable_x64(False):
+        stated, y = rj.Normal(np.zeros(20), 1), np.arange(20.0)
+        groups, weights = 2e7 + (y >= 9), np.where(y >= 9, 1e10, 1)
+        conformal = split(stated, y, alpha=0.2, groups=groups, weights=weights)
+        assert conformal(stated, groups=groups, weights=weights).upper[0] == 7
+        with pytest.raises(ValueError, match="groups must be whole numbers"):
+            split(stated, y, alpha=0.2, groups=np.full(20, 2**32 + 5))

@@ -4,6 +4,7 @@ import arviz
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
 import pytest
 from oracles import assert_mean
 from scipy import stats
@@ -107,3 +108,14 @@ def test_calibration_p_values_are_uniform_and_failed_fits_count():
     broken = rj.studies.simulation_based_calibration(KEY, joint, partial(exact, scale=jnp.nan))
     assert not broken.calibrated
     assert 0 < broken.ok.sum() == broken["rank"].notnull().all("quantity").sum() < 500
+
+
+def test_compare_is_not_upset_by_a_constant():
+    def model(y):
+        rj.models.normal_mean(y)
+        numpyro.deterministic("constant", 0.3 + 0 * y[0])
+
+    joint = rj.log_joint(model, {"y": np.float32([0])})
+    q = rj.GaussianPosterior(joint, [0.0], 1.0)
+    drawn = rj.Posterior.from_draws(joint, q.sample_unconstrained(KEY, 4000))
+    assert rj.infer.compare(KEY, q, joint, drawn).worst_mean_error < 5 * (1 / 4000 + 1e-4) ** 0.5

@@ -202,3 +202,39 @@ def test_minibatches_that_would_be_biased_are_refused():
         rj.log_joint(regression, {"x": X, "y": Y}).subsample(KEY, 2)
     with pytest.raises(ValueError, match="Name every row argument"):
         rj.log_joint(regression, {"x": X, "y": Y}, rows="y").subsample(KEY, 2)
+
+
+def test_data_outside_the_rows_is_likelihood_that_no_minibatch_scales():
+    def model(y, survey):
+        mean = numpyro.sample("mean", dist.Normal())
+        numpyro.sample("y", dist.Normal(mean), obs=y)
+        numpyro.sample("survey", dist.Normal(mean), obs=survey)
+
+    joint = rj.log_joint(model, {"y": Y, "survey": X[0]}, rows="y").tempered(0.5, 0).minibatch([1])
+    wanted = 5 * stats.norm.logpdf(Y[1]) + stats.norm.logpdf(X[0]).sum()
+    np.testing.assert_allclose(joint.log_density({"mean": 0.0}), wanted / 2)
+
+
+def test_what_would_be_fitted_wrongly_is_refused():
+    def frozen(y):
+        numpyro.sample(
+            "y", dist.Normal(numpyro.sample("m", dist.Normal()), numpyro.param("s", 1.0)), obs=y
+        )
+
+    def counting(y):
+        numpyro.sample(
+            "y", dist.Normal(numpyro.sample("m", dist.Normal()), len(np.unique(y))), obs=y
+        )
+
+    def local(y):
+        numpyro.sample(
+            "y", dist.Normal(numpyro.sample("own", dist.Normal().expand(y.shape))), obs=y
+        )
+
+    for model, message in [
+        (frozen, "'s' is a numpyro.param"),
+        (counting, "Python ints"),
+        (local, "'own'"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            rj.log_joint(model, {"y": Y}, rows="y", mask=Y > 0)

@@ -107,18 +107,24 @@ def test_interval_scores_against_scoringrules():
     )
 
 
-def test_pit_is_uniform_for_counts_only_with_a_key():
-    rng = np.random.default_rng(3)
-    counts, y = (
-        rj.Samples(np.tile([[0.0], [0.0], [1.0], [3.0]], 4000)),
-        rng.choice([0, 0, 1, 3], 4000),
-    )
-    values = rj.metrics.pit(counts, y, key=jax.random.key(0))
-    assert stats.kstest(values, "uniform").pvalue > 1e-4
-    levels = np.arange(1, 100) / 100
-    plain = np.abs((np.array([0.5, 0.75, 0, 1])[y, None] <= levels).mean(0) - levels).mean()
+def test_pit_is_uniform_for_a_few_counts_only_with_a_key():
+    *draws, y = np.random.default_rng(3).poisson(1.0, (5, 4000))
+    counts, key, levels = rj.Samples(draws), jax.random.key(0), np.arange(1, 100) / 100
+    assert stats.kstest(rj.metrics.pit(counts, y, key=key), "uniform").pvalue > 1e-4
+    plain = np.abs((np.mean(draws <= y, axis=0)[:, None] <= levels).mean(0) - levels).mean()
     np.testing.assert_allclose(rj.metrics.quantile_calibration_error(counts, y), plain)
-    assert rj.metrics.quantile_calibration_error(values) < plain / 10
+    assert rj.metrics.calibration_test(key, counts, y).p_value > 0.001
+
+
+def test_integers_beyond_32_bits_do_not_wrap_and_text_is_refused():
+    with jax.enable_x64(False):
+        assert rj.metrics.rmse(rj.Normal([3e9], 1), np.array([3_000_000_000])) == 0
+    with pytest.raises(ValueError, match="expected numbers"):
+        rj.metrics.accuracy(rj.Categorical(probs=[[0.5, 0.5]]), ["cat"])
+
+
+def test_an_invalid_scale_under_grad_is_nan():
+    assert np.isnan(jax.grad(lambda s: rj.metrics.nll(rj.Normal([0.0], s), [1.0]))(-1.0))
 
 
 def test_the_wrong_kind_of_predictive():

@@ -101,6 +101,7 @@ def test_latents_that_tie_rows_together_are_refused():
     posterior = rj.Posterior.from_draws(joint, {"path": np.zeros((1, 6))})
     with pytest.raises(ValueError, match="'path' cannot be drawn for new rows"):
         rj.predict(KEY, posterior, joint, {"x": X})
+    assert not rj.predict(KEY, posterior, joint, {"x": X}, keep="path").mean.any()
 
 
 def test_a_batch_of_fits_acts_like_the_loop():
@@ -120,3 +121,33 @@ def test_gaussian_density_against_scipy():
     np.testing.assert_allclose(q.log_prob({"weights": WEIGHTS}), wanted, 1e-12)
     with pytest.raises(ValueError, match="lower triangular"):
         rj.GaussianPosterior(joint, [1.0, -1.0], factor.T)
+
+
+@pytest.mark.parametrize("rows", [("group", "y"), ()], ids=["named", "inferred"])
+def test_group_effects_are_kept_even_with_data_of_their_own(rows):
+    def model(group, level, y=None):
+        with numpyro.plate("groups", 3):
+            effect = numpyro.sample("effect", dist.Normal(0, 10))
+            numpyro.sample("level", dist.Normal(effect), obs=level)
+        numpyro.sample("y", dist.Normal(effect[group]), obs=y)
+
+    joint = rj.log_joint(
+        model, {"group": np.arange(6) % 3, "level": X[:3, 0], "y": 1.0 * Y}, rows=rows
+    )
+    fit = rj.Posterior.from_draws(joint, {"effect": [[-5.0, 0.0, 5.0]]}), joint
+    found = rj.predict(KEY, *fit, {"group": np.array([2, 0]), "y": None}, site="y")
+    np.testing.assert_allclose(found.mean, [5, -5])
+    if rows:
+        with pytest.raises(ValueError, match=r"\['group', 'y'\] were not given"):
+            rj.predict(KEY, *fit, {}, site="y")
+
+
+def test_a_hidden_row_keeps_gradients_finite_where_0_is_outside_the_support():
+    fit = fitted(generalised(dist.LogNormal), y=1.0 + Y)
+
+    def loss(x):
+        predictive = rj.predict(KEY, *fit, {"x": x}, draws=7)
+        return rj.metrics.nll(predictive, [1.0, 2.0, 1.0, np.nan], weights=[1, 1, 1, 0])
+
+    slopes = jax.jit(jax.grad(loss))(NEW)
+    np.testing.assert_array_equal(np.sign(abs(slopes[:, 0])), [1, 1, 1, 0])

@@ -1,0 +1,164 @@
+"""A multilayer perceptron and a small convolutional network."""
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+import numpy as np
+from jax import lax
+from jax.tree_util import Partial
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax.bnn._network import Network
+
+_RATE = checks.Domain("at least 0 and below 1", lambda x: (x >= 0) & (x < 1))
+
+
+def mlp(
+    outputs: int,
+    hidden: Sequence[int] = (50,),
+    *,
+    activation: Callable[[jax.Array], jax.Array] = jax.nn.relu,
+    dropout: Numbers = 0.0,
+    input_dropout: Numbers = 0.0,
+) -> Network:
+    """Dense layers on each row, flattened. Its taps are "input", "hidden_0", "hidden_1" and so on.
+
+    Args:
+        outputs: 1 for `Gaussian`, 2 for `Heteroscedastic`, or the number of classes.
+        hidden: The layers' widths. With none, the network is linear.
+        activation: Follows each hidden layer.
+        dropout, input_dropout: The shares of hidden units and of inputs to drop; traceable.
+
+    Example:
+        >>> params, _ = rj.bnn.mlp(2, [50]).init(jax.random.key(0), jnp.zeros((1, 8)))
+        >>> params["output"]["kernel"].shape
+        (50, 2)
+    """
+    return _network((), hidden, outputs, activation, dropout, input_dropout)
+
+
+def cnn(
+    outputs: int,
+    channels: Sequence[int] = (16, 32),
+    hidden: Sequence[int] = (64,),
+    *,
+    activation: Callable[[jax.Array], jax.Array] = jax.nn.relu,
+    dropout: Numbers = 0.0,
+) -> Network:
+    """For each of `channels`, a 3 x 3 convolution and a 2 x 2 mean pool; then an `mlp`.
+
+    Images are `(rows, height, width, channels)`, or `(rows, height, width)` if grey. The further
+    taps are "conv_0" and so on, and dropout acts on the dense layers alone.
+
+    Example:
+        >>> params, _ = rj.bnn.cnn(10).init(jax.random.key(0), jnp.zeros((1, 8, 8)))
+        >>> params["hidden_0"]["kernel"].shape
+        (128, 64)
+    """
+    return _network(channels, hidden, outputs, activation, dropout, 0.0)
+
+
+def _network(
+    channels: Sequence[int], hidden: Sequence[int], outputs: int, activation: Any, *rates: Numbers
+) -> Network:
+    layers = _Layers(
+        tuple(checks.checked_count("channels", count) for count in channels),
+        tuple(checks.checked_count("a hidden width", width) for width in hidden),
+        checks.checked_count("outputs", outputs),
+        activation,
+    )
+    names = "dropout", "input_dropout"
+    checked = [
+        checks.checked_scalar(name, rate, _RATE, checks.float_dtype(rate))
+        for name, rate in zip(names, rates, strict=True)
+    ]
+    used = (rate if checks.is_traced(rate) or np.asarray(rate) > 0 else None for rate in checked)
+    return Network(Partial(_init, layers), Partial(_apply, layers, *used))
+
+
+@jax.tree_util.register_static
+@dataclass(frozen=True)
+class _Layers:
+    channels: tuple[int, ...]
+    hidden: tuple[int, ...]
+    outputs: int
+    activation: Any
+
+
+def _init(layers: _Layers, key: jax.Array, x: jax.Array) -> tuple[Any, None]:
+    shapes: dict[str, tuple[int, ...]] = {}
+    size = _as_images(x).shape[1:] if layers.channels else x.shape[1:]
+    for index, count in enumerate(layers.channels):
+        shapes[f"conv_{index}"] = (3, 3, size[2], count)
+        size = (size[0] // 2, size[1] // 2, count)
+    if not all(size):
+        raise ValueError(
+            f"images of shape {x.shape[1:]} cannot be halved {len(layers.channels)} times"
+        )
+    widths = (math.prod(size), *layers.hidden, layers.outputs)
+    for index in range(len(widths) - 1):
+        shapes[f"hidden_{index}" if index < len(layers.hidden) else "output"] = widths[
+            index : index + 2
+        ]
+    params = {}
+    for own, (name, shape) in zip(jax.random.split(key, len(shapes)), shapes.items(), strict=True):
+        fan_in = math.prod(shape[:-1])
+        noise = jax.random.normal(own, (fan_in + 1, shape[-1]), checks.float_dtype(x)) / fan_in**0.5
+        # Biases start apart, or in one dimension every unit would bend at 0.
+        params[name] = {"kernel": noise[1:].reshape(shape), "bias": noise[0] * (name != "output")}
+    return params, None
+
+
+def _apply(
+    layers: _Layers,
+    rate: jax.Array | None,
+    input_rate: jax.Array | None,
+    params: Any,
+    state: None,
+    x: jax.Array,
+    *,
+    key: jax.Array | None,
+    train: bool,
+    tap: Callable[[str, jax.Array], jax.Array] | None = None,
+) -> tuple[jax.Array, None]:
+    seen = tap or (lambda _, h: h)
+    h = seen("input", x.astype(params["output"]["bias"].dtype))
+    for index in range(len(layers.channels)):
+        layer, order = params[f"conv_{index}"], ("NHWC", "HWIO", "NHWC")
+        h = lax.conv_general_dilated(
+            _as_images(h), layer["kernel"], (1, 1), "SAME", dimension_numbers=order
+        )
+        h = seen(f"conv_{index}", _pooled(layers.activation(h + layer["bias"][None, None, None])))
+    h = _dropped(h.reshape(len(h), -1), input_rate, key, 0)
+    for index in range(len(layers.hidden)):
+        h = seen(f"hidden_{index}", layers.activation(_dense(params[f"hidden_{index}"], h)))
+        h = _dropped(h, rate, key, index + 1)
+    return _dense(params["output"], h), state
+
+
+def _dense(layer: dict[str, jax.Array], h: jax.Array) -> jax.Array:
+    return h @ layer["kernel"] + layer["bias"][None]
+
+
+def _as_images(x: jax.Array) -> jax.Array:
+    if x.ndim not in (3, 4):
+        raise ValueError(f"images must have shape (rows, height, width[, channels]), not {x.shape}")
+    return x.reshape(*x.shape[:3], -1)
+
+
+def _pooled(h: jax.Array) -> jax.Array:
+    rows, height, width, channels = h.shape[0], h.shape[1] // 2, h.shape[2] // 2, h.shape[3]
+    return h[:, : 2 * height, : 2 * width].reshape(rows, height, 2, width, 2, channels).mean((2, 4))
+
+
+def _dropped(h: jax.Array, rate: jax.Array | None, key: jax.Array | None, layer: int) -> jax.Array:
+    if rate is None or key is None:
+        return h
+    # Two coins from each word, since drawing them is the dearest part of a small network's step.
+    words = jax.random.bits(jax.random.fold_in(key, layer), (-(-h.size // 2),), np.uint32)
+    coins = lax.bitcast_convert_type(words, np.uint16).ravel()[: h.size].reshape(h.shape)
+    return h * ((coins >= rate * 2**16) / (1 - rate)).astype(h.dtype)

@@ -1,0 +1,63 @@
+"""What the methods ask of a network."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import jax
+from jax.tree_util import Partial
+
+from reliability_jax._numerics.maps import map_bounded
+from reliability_jax._numerics.pytree import register_checked, set_fields
+
+
+@register_checked
+@dataclass(frozen=True, init=False, eq=False)
+class Network:
+    """Two pure functions. Bind numbers to them with `jax.tree_util.Partial`, to trace those.
+
+    Args:
+        init: `(key, x) -> (params, state)` for an example batch. The prior covers all of `params`.
+            `state` holds what is not learned by gradients, such as batch statistics, or is None.
+        apply: `(params, state, x, *, key, train, tap=None) -> (out, state)`, where `x` is a batch
+            and `out` is `(rows, outputs)`. Dropout is on unless `key` is None. `train` says whether
+            to use and record the batch's own statistics. `tap(name, h)` sees, and may replace, a
+            hidden activation.
+
+    Example:
+        >>> def init(key, x):
+        ...     return jnp.zeros((x.shape[1], 1)), None
+        >>> def apply(params, state, x, *, key, train, tap=None):
+        ...     return x @ params, state
+        >>> linear = rj.bnn.Network(init, apply)
+    """
+
+    init: Callable[..., Any]
+    apply: Callable[..., Any]
+
+    def __init__(self, init: Callable[..., Any], apply: Callable[..., Any]) -> None:
+        set_fields(self, init=as_pytree(init), apply=as_pytree(apply))
+
+
+def as_pytree(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that can be an argument of `jit`."""
+    return Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
+
+
+def run(apply: Any, params: Any, state: Any, x: jax.Array, key: Any, train: bool) -> Any:
+    """`(rows, outputs)` and the new state."""
+    with jax.numpy_rank_promotion("allow"):
+        out, state = apply(params, state, x, key=key, train=train)
+    if out.ndim not in (1, 2) or len(out) != len(x):
+        raise ValueError(f"for {len(x)} rows the network gives {out.shape}, not (rows, outputs)")
+    return out.reshape(len(x), -1), state
+
+
+def of_row(apply: Any, params: Any, state: Any, row: jax.Array, key: Any = None) -> jax.Array:
+    """One row's outputs, outside training."""
+    return run(apply, params, state, row[None], key, False)[0][0]
+
+
+def outputs(apply: Any, params: Any, state: Any, x: jax.Array, key: Any = None) -> jax.Array:
+    """In chunks of rows. All rows share one dropout mask, so a key picks one whole function."""
+    return map_bounded(lambda row: of_row(apply, params, state, row, key), x)

@@ -1,0 +1,107 @@
+"""Methods that are trained networks and no more."""
+
+from functools import partial
+from typing import Unpack
+
+import jax
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax.bnn._fitted import Members
+from reliability_jax.bnn._likelihoods import Likelihood
+from reliability_jax.bnn._network import Network, of_row
+from reliability_jax.bnn._problem import Problem, Training, checked_problem
+from reliability_jax.bnn._training import TrainingInfo, fit_point
+
+
+def single(
+    key: jax.Array,
+    network: Network,
+    likelihood: Likelihood,
+    x: Numbers,
+    y: Numbers,
+    **training: Unpack[Training],
+) -> tuple[Members, TrainingInfo]:
+    """The most probable weights (MAP), as one member. All of its uncertainty is aleatoric.
+
+    Args:
+        key: Picks the start, the batches and the dropout masks.
+        network: Such as `mlp` makes.
+        likelihood: `Gaussian()`, `Heteroscedastic()` or `Categorical()`.
+        x, y: The inputs `(rows, ...)`, and their targets.
+        training: See `Training`.
+
+    Example:
+        >>> key, x = jax.random.key(0), jnp.linspace(-1, 1, 50)
+        >>> likelihood = rj.bnn.Gaussian(0.1)
+        >>> fitted, info = rj.bnn.single(key, rj.bnn.mlp(1), likelihood, x, x**2, epochs=500)
+        >>> print(f"{fitted.predict(key, [0.7]).mean[0]:.1f} {info.ok}")
+        0.5 True
+    """
+    fitted, info = ensemble(key, network, likelihood, x, y, members=1, **training)
+    return fitted, jax.tree.map(lambda leaf: leaf[0], info)
+
+
+def ensemble(
+    key: jax.Array,
+    network: Network,
+    likelihood: Likelihood,
+    x: Numbers,
+    y: Numbers,
+    *,
+    members: int = 5,
+    **training: Unpack[Training],
+) -> tuple[Members, TrainingInfo]:
+    """A deep ensemble: `members` runs of `single`, side by side, each with its own key.
+
+    Given `params`, they share that start and differ only through their batches.
+
+    Example:
+        >>> key, x = jax.random.key(0), jnp.linspace(-1, 1, 50)
+        >>> fitted, info = rj.bnn.ensemble(key, rj.bnn.mlp(2), rj.bnn.Heteroscedastic(), x, x**2)
+        >>> fitted.predict(key, x).members.mean.shape, info.ok.shape
+        ((5, 50), (5,))
+    """
+    problem = checked_problem(network, likelihood, x, y, training, retrain=True)
+    return _fit(key, problem, checks.checked_count("members", members), False)
+
+
+def dropout(
+    key: jax.Array,
+    network: Network,
+    likelihood: Likelihood,
+    x: Numbers,
+    y: Numbers,
+    *,
+    members: int = 1,
+    **training: Unpack[Training],
+) -> tuple[Members, TrainingInfo]:
+    """MC dropout: a network that keeps its dropout on when it predicts, or an ensemble of them.
+
+    Batch statistics stay fixed as it predicts. Given `params`, it trains only if `epochs` is given.
+    The other arguments are as in `single`.
+
+    Example:
+        >>> key, x, network = jax.random.key(0), jnp.linspace(-1, 1, 50), rj.bnn.mlp(1, dropout=0.1)
+        >>> fitted, info = rj.bnn.dropout(key, network, rj.bnn.Gaussian(), x, x**2)
+        >>> fitted.predict(key, x, draws=20).members.mean.shape
+        (20, 50)
+    """
+    problem = checked_problem(network, likelihood, x, y, training, retrain=False)
+
+    def program(key: jax.Array, on: bool) -> jax.Array:
+        weights, state = problem.start(jax.random.key(0))
+        return of_row(network.apply, weights.params, state, problem.x[0], key if on else None)
+
+    lengths = {len(jax.make_jaxpr(partial(program, on=on))(key).eqns) for on in (True, False)}
+    if len(lengths) == 1:
+        raise ValueError("the network has no dropout: give it some, as in mlp(..., dropout=0.1)")
+    return _fit(key, problem, checks.checked_count("members", members), True)
+
+
+@partial(jax.jit, static_argnums=(2, 3))
+def _fit(
+    key: jax.Array, problem: Problem, members: int, dropout: bool
+) -> tuple[Members, TrainingInfo]:
+    weights, states, info = jax.vmap(fit_point, (0, None))(jax.random.split(key, members), problem)
+    return Members.of(problem, weights, states, dropout), info

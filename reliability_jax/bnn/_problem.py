@@ -1,0 +1,223 @@
+"""A network, its data and the options of training, checked and held as one pytree."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any, NamedTuple, TypedDict
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+from jax.scipy.stats import norm
+from jax.tree_util import Partial
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers, as_array
+from reliability_jax._numerics.pytree import static
+from reliability_jax.bnn._likelihoods import Likelihood
+from reliability_jax.bnn._network import Network, as_pytree, outputs, run
+from reliability_jax.joint import LogJoint
+
+_EPOCHS = 100
+_NOISE_PRIOR_STD = 3.0  # of a learned noise's logarithm
+
+
+class Training(TypedDict, total=False):
+    """The keywords that every method takes. Numbers that are not counts may be traced.
+
+    The loss is minus the log posterior, divided by the number of rows. Standardise the inputs and
+    real targets first: the defaults assume it.
+
+    Attributes:
+        params, state: Trained weights and batch statistics, in place of `network.init`'s.
+        prior_std: Of the normal prior on every weight and bias. By default 1.
+        epochs: Passes over the rows. By default 100; but 0 for given `params`, if the method has
+            something to do besides training them.
+        batch_size: By default 128, or all rows if they are fewer.
+        learning_rate: Where Adam starts, before a cosine decay to 0. By default 0.01.
+        optimizer: Any optax optimiser instead. It is static, so make it once.
+        validation: Held-out `(x, y)`. The epoch with the least NLL on them is kept.
+        patience: Stop after this many epochs with no better validation NLL.
+        transform: `(key, x, y, outputs_fn) -> (x, y)` for each batch, to augment or attack it.
+            `outputs_fn(x)` is the network as it stands, without dropout.
+        mask: `(rows,)` booleans. False hides a row, whatever it holds.
+    """
+
+    params: Any
+    state: Any
+    prior_std: Numbers
+    epochs: int
+    batch_size: int
+    learning_rate: Numbers
+    optimizer: Any
+    validation: tuple[Numbers, Numbers]
+    patience: int
+    transform: Callable[..., Any]
+    mask: Numbers
+
+
+class Weights(NamedTuple):
+    """All that is learned: the network's parameters, and the log of a learned noise."""
+
+    params: Any
+    noise: jax.Array | None
+
+
+@jax.tree_util.register_dataclass
+@dataclass(frozen=True, eq=False)
+class Problem:
+    """Hidden rows hold copies of the others, so that they cannot spoil a batch's statistics."""
+
+    network: Network
+    likelihood: Likelihood
+    x: jax.Array
+    y: jax.Array
+    mask: jax.Array | None
+    params: Any
+    state: Any
+    prior_std: jax.Array
+    learning_rate: jax.Array
+    validation: tuple[jax.Array, jax.Array] | None
+    transform: Any
+    epochs: int = static()
+    batch_size: int = static()
+    optimizer: Any = static()
+    patience: int | None = static()
+
+    @property
+    def shown(self) -> jax.Array:
+        """Which rows count."""
+        return jnp.ones(len(self.x), bool) if self.mask is None else self.mask
+
+    @property
+    def rows(self) -> jax.Array:
+        """How many they are."""
+        return self.shown.sum(dtype=self.prior_std.dtype)
+
+    def start(self, key: jax.Array) -> tuple[Weights, Any]:
+        """One member's first weights and state."""
+        params, state = _start(self.network, key, self.x, self.params, self.state)
+        known = None if self.params is None else outputs(self.network.apply, params, state, self.x)
+        return Weights(params, self.likelihood._first_noise(self.y, known, self.shown)), state
+
+    def log_prior(self, weights: Weights) -> jax.Array:
+        """Normalised, so that bounds on the evidence are too."""
+        return _log_prior(self.prior_std, weights)
+
+    def joint(self, weights: Weights, state: Any, batch: Any = None) -> LogJoint:
+        """Of all rows; or of a batch `(x, y, mask)`, scaled to be unbiased and in training mode."""
+        x, y, mask = batch or (self.x, self.y, self.mask)
+        fn = _in_training if batch else _log_likelihood
+        likelihood = Partial(fn, self.network.apply, self.likelihood, state)
+        prior = Partial(_log_prior, self.prior_std)
+        joint = LogJoint.from_functions(prior, likelihood, weights, (x, y), mask=mask)
+        return joint.tempered(likelihood=len(self.x) / len(x))
+
+
+def checked_problem(
+    network: Network, likelihood: Likelihood, x: Any, y: Any, options: Training, *, retrain: bool
+) -> Problem:
+    """`retrain` says whether given weights are trained further by default."""
+    if unknown := options.keys() - Training.__annotations__.keys():
+        raise TypeError(f"unknown options {sorted(unknown)}; see rj.bnn.Training")
+    if not isinstance(network, Network) or not isinstance(likelihood, Likelihood):
+        raise TypeError("expected an rj.bnn.Network, and a likelihood such as rj.bnn.Gaussian()")
+    given: dict[str, Any] = {k: v for k, v in options.items() if v is not None}
+    params, state = given.get("params"), given.get("state")
+
+    def checked_rows(suffix: str, x: Any, y: Any, mask: Any) -> tuple[jax.Array, jax.Array]:
+        with jax.ensure_compile_time_eval():
+            x, y = as_array(x), as_array(y)
+            if not x.ndim or not len(x) or x.shape[:1] != y.shape[:1]:
+                raise ValueError(
+                    f"x{suffix} has shape {x.shape}, and y{suffix} has shape {y.shape}"
+                )
+            x, y = (x, y) if mask is None else _filled(x, y, mask)
+        x = checked_inputs(f"x{suffix}", x)
+        out = jax.eval_shape(_first_outputs, network, x, params, state)
+        return x, likelihood._targets(f"y{suffix}", y, out)
+
+    with jax.ensure_compile_time_eval():
+        mask = as_array(given["mask"]) if "mask" in given else None
+    x, y = checked_rows("", x, y, mask)
+    validation = given.get("validation")
+    if "patience" in given and validation is None:
+        raise ValueError("patience needs validation=(x, y)")
+    if {"optimizer", "learning_rate"} <= given.keys():
+        raise ValueError("give the learning rate to your optimizer, not as learning_rate=")
+    dtype = jax.eval_shape(_first_outputs, network, x, params, state).dtype
+    epochs = given.get("epochs", _EPOCHS if retrain or params is None else 0)
+    problem = Problem(
+        network,
+        likelihood,
+        x,
+        y,
+        mask,
+        params,
+        state,
+        checks.checked_scalar("prior_std", given.get("prior_std", 1), checks.POSITIVE, dtype),
+        checks.checked_scalar(
+            "learning_rate", given.get("learning_rate", 0.01), checks.POSITIVE, dtype
+        ),
+        None if validation is None else checked_rows(" of validation", *validation, None),  # type: ignore[call-arg]
+        as_pytree(given["transform"]) if "transform" in given else None,
+        checks.checked_count("epochs", epochs, 0),
+        min(checks.checked_count("batch_size", given.get("batch_size", 128)), len(x)),
+        given.get("optimizer"),
+        checks.checked_count("patience", given["patience"]) if "patience" in given else None,
+    )
+    return lax.stop_gradient(problem)
+
+
+def checked_inputs(name: str, x: Any) -> jax.Array:
+    """Finite, in their own dtype. Integers stay so, as tokens need."""
+    with jax.ensure_compile_time_eval():
+        x = as_array(x)
+    if not x.ndim or not len(x):
+        raise ValueError(f"{name} must have a first axis of rows, but has shape {x.shape}")
+    if not checks.is_traced(x):
+        checks.require(name, x, checks.FINITE)
+    return x
+
+
+def _filled(x: jax.Array, y: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+    if mask.dtype != bool or mask.shape != x.shape[:1]:
+        raise ValueError(
+            f"mask must be {len(x)} booleans, but is {mask.dtype} of shape {mask.shape}"
+        )
+    places = jnp.arange(len(x))
+    stand_ins = jnp.flatnonzero(mask, size=len(x))[places % jnp.maximum(mask.sum(), 1)]
+    return x[jnp.where(mask, places, stand_ins)], y[jnp.where(mask, places, stand_ins)]
+
+
+def _start(network: Network, key: jax.Array, x: jax.Array, params: Any, state: Any) -> Any:
+    with jax.numpy_rank_promotion("allow"):
+        own_params, own_state = network.init(key, x[:1])
+    return own_params if params is None else params, own_state if state is None else state
+
+
+@jax.jit
+def _first_outputs(network: Network, x: jax.Array, params: Any, state: Any) -> jax.Array:
+    return run(
+        network.apply, *_start(network, jax.random.key(0), x, params, state), x, None, False
+    )[0]
+
+
+def _log_prior(prior_std: jax.Array, weights: Weights) -> jax.Array:
+    leaves = jax.tree.leaves(weights.params)
+    square, size = sum(jnp.sum(leaf**2) for leaf in leaves), sum(leaf.size for leaf in leaves)
+    of_params = -square / prior_std**2 / 2 - size * jnp.log(prior_std * (2 * math.pi) ** 0.5)
+    if weights.noise is None:
+        return of_params
+    return of_params + norm.logpdf(weights.noise, 0, _NOISE_PRIOR_STD)
+
+
+def _log_likelihood(
+    apply: Any, likelihood: Likelihood, state: Any, weights: Weights, data: Any, train: bool = False
+) -> jax.Array:
+    out, _ = run(apply, weights.params, state, data[0], None, train)
+    return likelihood._log_prob(out, weights.noise, data[1])
+
+
+def _in_training(*arguments: Any) -> jax.Array:
+    return _log_likelihood(*arguments, train=True)  # type: ignore[misc]

@@ -1,0 +1,114 @@
+import equinox as eqx
+import jax
+import numpy as np
+import pytest
+from flax import nnx
+
+import reliability_jax as rj
+from reliability_jax import bnn
+
+KEY = jax.random.key(0)
+RNG = np.random.default_rng(0)
+X = (3 + RNG.standard_normal((64, 4))).astype(np.float32)
+Y = X[:, 0] - X[:, 1]
+
+
+@pytest.fixture(autouse=True)
+def _as_users_run_them():
+    with jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
+        yield
+
+
+class Flax(nnx.Module):
+    def __init__(self, key):
+        rngs = nnx.Rngs(key)
+        self.norm, self.wide = (
+            nnx.BatchNorm(4, momentum=0.5, rngs=rngs),
+            nnx.Linear(4, 6, rngs=rngs),
+        )
+        self.dropout, self.head = nnx.Dropout(0.2, rngs=rngs), nnx.Linear(6, 1, rngs=rngs)
+
+    def features(self, x):
+        return self.dropout(jax.nn.tanh(self.wide(self.norm(x))))
+
+    def __call__(self, x):
+        return self.head(self.features(x))
+
+
+class Equinox(eqx.Module):
+    head: eqx.nn.Linear
+    wide: eqx.nn.Linear
+    norm: eqx.nn.BatchNorm
+    dropout: eqx.nn.Dropout
+
+    def __init__(self, key):
+        first, second = jax.random.split(key)
+        self.norm = eqx.nn.BatchNorm(4, "batch", momentum=0.5, mode="batch")
+        self.wide, self.head = eqx.nn.Linear(4, 6, key=first), eqx.nn.Linear(6, 1, key=second)
+        self.dropout = eqx.nn.Dropout(0.2)
+
+    def features(self, x, state, key=None):
+        x, state = self.norm(x, state)
+        return self.dropout(jax.nn.tanh(self.wide(x)), key=key), state
+
+    def __call__(self, x, state, key=None):
+        features, state = self.features(x, state, key)
+        return self.head(features), state
+
+
+def flax_case():
+    """The adapted module, whose statistics have seen a batch; and its own features and outputs."""
+    module = Flax(KEY)
+    module(X)
+    adapted = bnn.from_flax(module, Flax)
+    module.eval()
+    return *adapted, module.features(X), module(X)[:, 0]
+
+
+def equinox_case():
+    module, state = eqx.nn.make_with_state(Equinox)(KEY)
+
+    def over_rows(fn, *keys):
+        return jax.vmap(lambda x, *key: fn(x, state, *key), out_axes=(0, None), axis_name="batch")(
+            X, *keys
+        )
+
+    _, state = over_rows(module, jax.random.split(KEY, len(X)))
+    adapted = bnn.from_equinox(module, state, lambda key: eqx.nn.make_with_state(Equinox)(key)[0])
+    module = eqx.nn.inference_mode(module)
+    return *adapted, over_rows(module.features)[0], over_rows(module)[0][:, 0]
+
+
+CASES = pytest.mark.parametrize("case", [flax_case, equinox_case])
+
+
+@CASES
+def test_last_layer_laplace_on_trained_weights(case):
+    network, params, features, out = case()
+    fitted, info = bnn.laplace(
+        KEY, network, bnn.Gaussian(0.5), X, Y, params=params, tune_prior=False
+    )
+    design = np.c_[features, np.ones(len(X))]
+    wanted = rj.exact.linear(design, Y, prior_std=1, noise_std=0.5).predict(design)
+    np.testing.assert_allclose(fitted.predict(KEY, X).mean, out, atol=1e-5)
+    np.testing.assert_allclose(fitted.predict(KEY, X).variance, wanted.variance, 1e-4)
+    assert info.ok
+
+
+@CASES
+def test_dropout_is_on_while_the_statistics_stay_fixed(case):
+    network, params, _, out = case()
+    fitted, _ = bnn.dropout(KEY, network, bnn.Gaussian(), X, Y, params=params)
+    means = fitted.predict(KEY, X[:3], draws=2000).members.mean
+    assert (abs(means.mean(0) - out[:3]) < 5 * means.std(0) / 2000**0.5).all()
+
+
+@CASES
+def test_ensembles_start_apart_and_learn_the_statistics(case):
+    network, *_ = case()
+    problem = network, bnn.Gaussian(0.1), X + 5, Y
+    starts = bnn.ensemble(KEY, *problem, members=2, epochs=0)[0].predict(KEY, X).members.mean
+    assert (starts[0] != starts[1]).all()
+    fitted, info = bnn.ensemble(KEY, *problem, members=2, epochs=400, learning_rate=0.03)
+    assert rj.metrics.rmse(fitted.predict(KEY, X + 5), Y) < Y.std() / 3
+    assert info.ok.all()
