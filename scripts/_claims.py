@@ -44,14 +44,14 @@ def panels(count: int, rows: int = 1) -> tuple[Figure, list[Any]]:
     return figure, axes
 
 
-def arguments(description: str | None, **files: str) -> argparse.Namespace:
-    """Parse the command line. `files` gives the help of further flags, each of which is a path."""
+def arguments(description: str | None, **flags: dict[str, Any]) -> argparse.Namespace:
+    """Parse the command line. `flags` gives the settings of a script's own."""
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("--quick", action="store_true", help="a smaller run, as in the tests")
     parser.add_argument("--seed", type=int, default=0)
     parser.add_argument("--out", type=Path, default=Path("results"), help="folder for the figure")
-    for name, text in files.items():
-        parser.add_argument(f"--{name}", type=Path, help=text)
+    for name, settings in flags.items():
+        parser.add_argument(f"--{name}", **settings)
     return parser.parse_args()
 
 

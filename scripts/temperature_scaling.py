@@ -9,7 +9,8 @@ import reliability_jax as rj
 
 def main() -> None:
     """Fit on a random half of the rows, and score on the other."""
-    options = arguments(__doc__, outputs="an .npz of probs and labels; by default a CIFAR-10 VGG's")
+    text = "an .npz of probs and labels; by default a CIFAR-10 VGG's"
+    options = arguments(__doc__, outputs={"help": text})
     path = options.outputs or rj.io.data_folder() / "logits" / "cifar10_vgg16.npz"
     if not options.outputs and not path.exists():
         print(f"Not run: {path} is missing. Give a classifier's outputs with --outputs.")

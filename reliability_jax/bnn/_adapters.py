@@ -103,7 +103,7 @@ def _apply_flax(
         leaves, structure = jax.tree.flatten(streams)
         leaves = [
             jax.random.split(jax.random.fold_in(key, index), leaf.shape)
-            if jax.dtypes.issubdtype(leaf.dtype, jax.dtypes.prng_key)
+            if jax.numpy.issubdtype(leaf.dtype, jax.dtypes.prng_key)
             else leaf
             for index, leaf in enumerate(leaves)
         ]

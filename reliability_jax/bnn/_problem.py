@@ -198,9 +198,8 @@ def _start(network: Network, key: jax.Array, x: jax.Array, params: Any, state: A
 
 @jax.jit
 def _first_outputs(network: Network, x: jax.Array, params: Any, state: Any) -> jax.Array:
-    return run(
-        network.apply, *_start(network, jax.random.key(0), x, params, state), x, None, False
-    )[0]
+    params, state = _start(network, jax.random.key(0), x, params, state)
+    return run(network.apply, params, state, x, None, False)[0]
 
 
 def _log_prior(prior_std: jax.Array, weights: Weights) -> jax.Array:

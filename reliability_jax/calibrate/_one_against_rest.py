@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Any
 
@@ -13,7 +13,6 @@ from jax.scipy.special import logsumexp
 from reliability_jax._numerics import checks, weighted
 from reliability_jax._numerics.checks import Domain, Numbers, as_array
 from reliability_jax._numerics.maps import map_bounded, map_vectors
-from reliability_jax._numerics.pytree import static
 from reliability_jax.calibrate._base import Calibrator, apply, fitted, with_logits
 from reliability_jax.predictive import Categorical, Predictive
 from reliability_jax.predictive._targets import as_categorical, checked_columns
@@ -28,7 +27,7 @@ class OneAgainstRest(Calibrator):
             probabilities. Its own fields have an axis of curves after the leading axes.
     """
 
-    classes: int | None = static(kw_only=True)
+    classes: int | None = field(kw_only=True, metadata={"static": True})
 
     def __call__(self, predictive: Any) -> Any:
         """The recalibrated predictions, or the probabilities for bare scores `(..., rows)`."""
@@ -143,7 +142,7 @@ def _fit_each(
         scores = weighted.shown(scores, weights)
         own = jnp.where(jnp.isnan(scores), jnp.nan, weights)
         ok, *fields = fit(scores, (y == label).astype(scores.dtype), own, *settings)
-        return ok & (own.sum() > 0), *(field + 0 * own.sum() for field in fields)
+        return ok & (own.sum() > 0), *(part + 0 * own.sum() for part in fields)
 
     ok, *fields = map_bounded(one, scores, labels)
     return kind(ok.all(), *fields, classes=None)

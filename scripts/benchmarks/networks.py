@@ -59,7 +59,7 @@ def networks() -> None:
     x = RNG.standard_normal((ROWS, 8), np.float32)
     y = np.sin(x).sum(axis=1) / 2 + RNG.standard_normal(ROWS, np.float32) / 4
     problem = jax.random.key(0), rj.bnn.mlp(2), rj.bnn.Heteroscedastic(), x, y
-    options = {"members": NETWORKS, "epochs": EPOCHS, "batch_size": BATCH}
+    options: Any = {"members": NETWORKS, "epochs": EPOCHS, "batch_size": BATCH}
     timing = measure(partial(rj.bnn.ensemble, *problem, optimizer=optax.adam(0.01), **options), 3)
     tensors = torch.tensor(x), torch.tensor(y)
     loop = seconds(partial(torch_loop, *tensors)) * NETWORKS / LOOPED

@@ -1,0 +1,62 @@
+"""Every method of the UCI benchmark, with the settings among which validation rows choose."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+
+import reliability_jax as rj
+from reliability_jax import bnn
+
+
+class Method(NamedTuple):
+    """`fit(key, x, y, mask=, epochs=, **setting)` gives a fitted network and its report."""
+
+    fit: Callable[..., Any]
+    epochs: tuple[int, ...]
+    settings: tuple[dict[str, float], ...] = ({},)
+    # Dropout's learned noise has absorbed its masks' own, so it is rescaled on validation rows.
+    noise_factors: tuple[float, ...] = (1.0,)
+
+
+def _one_noise(method: Any, key: jax.Array, x: Any, y: Any, rate: Any = 0, **options: Any) -> Any:
+    return method(key, bnn.mlp(1, dropout=rate), bnn.Gaussian(), x, y, **options)
+
+
+def _ensemble(key: jax.Array, x: Any, y: Any, **options: Any) -> Any:
+    return bnn.ensemble(key, bnn.mlp(2), bnn.Heteroscedastic(), x, y, **options)
+
+
+def _rates(*rates: float) -> tuple[dict[str, float], ...]:
+    return tuple({"rate": rate} for rate in rates)
+
+
+_FACTORS = tuple(2 ** (step / 4) for step in range(-6, 5))
+NETWORKS = {
+    "single": Method(partial(_one_noise, bnn.single), (30, 500)),
+    "ensemble": Method(
+        _ensemble, (30, 200, 1000), ({"learning_rate": 0.01}, {"learning_rate": 0.03})
+    ),
+    "dropout": Method(
+        partial(_one_noise, bnn.dropout), (100, 2000), _rates(0.002, 0.01, 0.05, 0.2), _FACTORS
+    ),
+    "dropout ensemble": Method(
+        partial(_one_noise, bnn.dropout, members=5), (1000,), _rates(0.005, 0.05), _FACTORS
+    ),
+    "vi": Method(partial(_one_noise, bnn.vi), (1000,)),
+    "laplace, last layer": Method(partial(_one_noise, bnn.laplace), (30, 500)),
+    "laplace, all": Method(partial(_one_noise, bnn.laplace, subset="all"), (30, 500)),
+    "sgld": Method(partial(_one_noise, bnn.sgmcmc, method="sgld"), (200,)),
+    "sghmc": Method(partial(_one_noise, bnn.sgmcmc), (200,)),
+    "mclmc": Method(
+        partial(_one_noise, bnn.mcmc, chains=2, warmup=1500, draws=50, thin=40), (200,)
+    ),
+}
+
+
+def gaussian_process(x: Any, y: Any, distinct: Any) -> Any:
+    """Hyperparameters from the rows `distinct`, since repeated rows would drive the noise to 0."""
+    kernel = rj.gp.Matern52(jax.numpy.full(x.shape[1], 3.0))
+    chosen = rj.gp.by_evidence(kernel, x[distinct], y[distinct], noise_std=0.3, tolerance=0.01)
+    return rj.gp.condition(chosen.kernel, x, y, noise_std=chosen.noise_std)
