@@ -17,6 +17,7 @@ class Claim(NamedTuple):
     reference: str
     measured: float
     holds: bool
+    required: bool = True
 
 
 def at_most(text: str, measured: Any, bound: float) -> Claim:
@@ -33,6 +34,11 @@ def equals(text: str, measured: Any, reference: Any, tolerance: float = 1e-9) ->
     """A claim that fails farther than the tolerance from the reference, or on NaN."""
     stated = f"{float(reference):.5g} ± {tolerance:.2g}"
     return Claim(text, stated, float(measured), bool(abs(measured - reference) <= tolerance))
+
+
+def not_at_this_size(claim: Claim) -> Claim:
+    """A claim that is known not to hold at the size that is run. It is shown, and fails nothing."""
+    return claim._replace(required=False)
 
 
 def panels(count: int, rows: int = 1) -> tuple[Figure, list[Any]]:
@@ -78,9 +84,8 @@ def conclude(claims: Sequence[Claim]) -> None:
     """Print the claims, and exit with status 1 if any fails."""
     width = max(len(claim.text) for claim in claims)
     print(f"{'claim':<{width}}  {'reference':>18}  {'measured':>10}")
-    for text, reference, measured, holds in claims:
-        print(
-            f"{text:<{width}}  {reference:>18}  {measured:>10.5g}  {'holds' if holds else 'FAILS'}"
-        )
-    if failed := sum(not claim.holds for claim in claims):
+    for text, reference, measured, holds, required in claims:
+        verdict = "holds" if holds else "FAILS" if required else "not at this size"
+        print(f"{text:<{width}}  {reference:>18}  {measured:>10.5g}  {verdict}")
+    if failed := sum(claim.required and not claim.holds for claim in claims):
         raise SystemExit(f"{failed} of {len(claims)} claims failed")

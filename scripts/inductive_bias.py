@@ -32,7 +32,9 @@ def main() -> None:
 
     def error(network: rj.bnn.Network, images: jax.Array) -> Any:
         problem = network, rj.bnn.Categorical(), images[: len(data.y)], data.y
-        fitted, _ = rj.bnn.ensemble(key, *problem, members=members, epochs=30)
+        fitted, _ = rj.bnn.ensemble(
+            key, *problem, members=members, epochs=15 if options.quick else 30
+        )
         return (
             1
             - rj.metrics.accuracy(

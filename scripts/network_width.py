@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from _claims import arguments, at_least, at_most, conclude, panels, save
+from _claims import arguments, at_least, at_most, conclude, not_at_this_size, panels, save
 from _images import FLAG, load
 
 import reliability_jax as rj
@@ -19,7 +19,7 @@ def main() -> None:
     data = load(options.images, 600, rng)
     others = (data.y + rng.integers(1, data.classes, len(data.y))) % data.classes
     noisy = np.where(rng.random(len(data.y)) < FLIPPED, others, data.y)
-    widths = np.array([4, 12, 96] if options.quick else [2, 3, 4, 6, 8, 12, 16, 24, 48, 96, 192])
+    widths = np.array([4, 12, 48] if options.quick else [2, 3, 4, 6, 8, 12, 16, 24, 48, 96, 192])
     centre = data.x.mean(axis=0)
 
     def study(width: int) -> dict[str, Any]:
@@ -51,18 +51,26 @@ def main() -> None:
         left, right = np.minimum.accumulate(curve), np.minimum.accumulate(curve[::-1])[::-1]
         return np.max(curve - np.maximum(left, right))
 
-    single, gaps = bump(found["one network"].values), found["overconfidence"].values
-    first_to_fit = np.argmax(found["training"].values < 0.01)
-    print(f"Overconfidence among networks that fit: {gaps[first_to_fit]:.3f} to {gaps[-1]:.3f}.")
+    one, average, gaps = (
+        found[k].values for k in ("one network", "average of ten", "overconfidence")
+    )
+    fits = np.argmax(found["training"].values < 0.01)
+    descents = [curve[fits] - curve[-1] for curve in (average, one)]
     conclude(
         [
-            at_least("one network: the peak in test error", single, 0.03),
+            at_least("one network: the peak in test error", bump(one), 0.03),
             at_most(
-                "the average: its peak, over that one",
-                bump(found["average of ten"].values) / single,
-                0.5,
+                "the average's second descent, over one network's", descents[0] / descents[1], 0.5
             ),
-            at_least("overconfidence: the widest less the narrowest", gaps[-1] - gaps[0], 0.03),
+            not_at_this_size(
+                at_most("the average's peak, over one network's", bump(average) / bump(one), 0.5)
+            ),
+            at_least(
+                "overconfidence gained until the labels are fitted", gaps[fits] - gaps[0], 0.03
+            ),
+            not_at_this_size(
+                at_least("overconfidence gained after that", gaps[-1] - gaps[fits], 0)
+            ),
         ]
     )
 

@@ -14,6 +14,7 @@ _RANK_CUT_OFF = 50
 WELL_RESOLVED = 1000
 # Columns whose norms differ by less than this factor are left unscaled.
 _LIKE_SCALES = 16
+_BLOCK_ROWS = 1024
 
 matmul = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
@@ -34,7 +35,7 @@ def scaled_svd(X: jax.Array) -> Svd:
     finite = jnp.isfinite(X).all()
     X = jnp.where(finite, X, 0)  # LAPACK may not return on NaN
     scales, graded = _column_scales(X)
-    left, values, right_t = jnp.linalg.svd(X / scales[None], full_matrices=False)
+    left, values, right_t = _svd_by_blocks(X / scales[None])
 
     unit = jnp.finfo(X.dtype).eps * values[0]
     kept = values > _RANK_CUT_OFF * unit
@@ -57,6 +58,16 @@ def scaled_svd(X: jax.Array) -> Svd:
         jnp.where(jnp.broadcast_to(kept, (d, kept.size)), right, 0),
         doubtful,
     )
+
+
+def _svd_by_blocks(X: jax.Array) -> Any:
+    """A long matrix is first reduced by QR in blocks, or some LAPACKs' rounding grows with n."""
+    (n, d), rows = X.shape, max(_BLOCK_ROWS, 8 * X.shape[1])
+    if n <= 2 * rows:
+        return jnp.linalg.svd(X, full_matrices=False)
+    q, r = jnp.linalg.qr(jnp.pad(X, ((0, -n % rows), (0, 0))).reshape(-1, rows, d))
+    left, values, right_t = _svd_by_blocks(r.reshape(-1, d))
+    return matmul(q, left.reshape(-1, d, d)).reshape(-1, d)[:n], values, right_t
 
 
 def _column_scales(X: jax.Array) -> tuple[jax.Array, jax.Array]:

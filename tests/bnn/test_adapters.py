@@ -2,7 +2,6 @@ import equinox as eqx
 import jax
 import numpy as np
 import pytest
-from flax import nnx
 
 import reliability_jax as rj
 from reliability_jax import bnn
@@ -17,22 +16,6 @@ Y = X[:, 0] - X[:, 1]
 def _as_users_run_them():
     with jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
         yield
-
-
-class Flax(nnx.Module):
-    def __init__(self, key):
-        rngs = nnx.Rngs(key)
-        self.norm, self.wide = (
-            nnx.BatchNorm(4, momentum=0.5, rngs=rngs),
-            nnx.Linear(4, 6, rngs=rngs),
-        )
-        self.dropout, self.head = nnx.Dropout(0.2, rngs=rngs), nnx.Linear(6, 1, rngs=rngs)
-
-    def features(self, x):
-        return self.dropout(jax.nn.tanh(self.wide(self.norm(x))))
-
-    def __call__(self, x):
-        return self.head(self.features(x))
 
 
 class Equinox(eqx.Module):
@@ -58,6 +41,24 @@ class Equinox(eqx.Module):
 
 def flax_case():
     """The adapted module, whose statistics have seen a batch; and its own features and outputs."""
+    # Flax reads JAX's internals, so its latest release can fail to import under the newest JAX.
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+    class Flax(nnx.Module):
+        def __init__(self, key):
+            rngs = nnx.Rngs(key)
+            self.norm, self.wide = (
+                nnx.BatchNorm(4, momentum=0.5, rngs=rngs),
+                nnx.Linear(4, 6, rngs=rngs),
+            )
+            self.dropout, self.head = nnx.Dropout(0.2, rngs=rngs), nnx.Linear(6, 1, rngs=rngs)
+
+        def features(self, x):
+            return self.dropout(jax.nn.tanh(self.wide(self.norm(x))))
+
+        def __call__(self, x):
+            return self.head(self.features(x))
+
     module = Flax(KEY)
     module(X)
     adapted = bnn.from_flax(module, Flax)

@@ -61,7 +61,9 @@ def test_arviz_reads_the_export_and_agrees_on_loo():
     peer, own = arviz.loo(data, pointwise=True, reff=1), rj.infer.loo(KEY, posterior, joint)
     np.testing.assert_allclose(own.pareto_k, peer.pareto_k, atol=0.02)
     elpd = peer.elpd_loo if hasattr(peer, "elpd_loo") else peer.elpd
-    np.testing.assert_allclose([own.elpd, own.elpd_error], [elpd, peer.se], 1e-4)
+    np.testing.assert_allclose(own.elpd, elpd, 1e-4)
+    # ArviZ's versions differ on whether the variance is over n or n - 1.
+    np.testing.assert_allclose(own.elpd_error, peer.se, 1 / len(Y))
     assert rj.io.to_arviz(q, joint, key=KEY, draws=5).posterior["weights"].shape == (1, 5, 2)
 
 
