@@ -18,6 +18,8 @@ class Method(NamedTuple):
     settings: tuple[dict[str, float], ...] = ({},)
     # Dropout's learned noise has absorbed its masks' own, so it is rescaled on validation rows.
     noise_factors: tuple[float, ...] = (1.0,)
+    # Score one normal with the mixture's moments, as the ensembles' paper does.
+    collapse: bool = False
 
 
 def _one_noise(method: Any, key: jax.Array, x: Any, y: Any, rate: Any = 0, **options: Any) -> Any:
@@ -25,7 +27,7 @@ def _one_noise(method: Any, key: jax.Array, x: Any, y: Any, rate: Any = 0, **opt
 
 
 def _ensemble(key: jax.Array, x: Any, y: Any, **options: Any) -> Any:
-    return bnn.ensemble(key, bnn.mlp(2), bnn.Heteroscedastic(), x, y, **options)
+    return bnn.ensemble(key, bnn.mlp(2), bnn.Heteroscedastic(), x, y, learning_rate=0.03, **options)
 
 
 def _rates(*rates: float) -> tuple[dict[str, float], ...]:
@@ -36,10 +38,10 @@ _FACTORS = tuple(2 ** (step / 4) for step in range(-6, 5))
 NETWORKS = {
     "single": Method(partial(_one_noise, bnn.single), (30, 500)),
     "ensemble": Method(
-        _ensemble, (30, 200, 1000), ({"learning_rate": 0.01}, {"learning_rate": 0.03})
+        _ensemble, (30, 100, 400), ({"prior_std": 1.0}, {"prior_std": 0.3}), collapse=True
     ),
     "dropout": Method(
-        partial(_one_noise, bnn.dropout), (100, 2000), _rates(0.002, 0.01, 0.05, 0.2), _FACTORS
+        partial(_one_noise, bnn.dropout), (100, 2000), _rates(0.005, 0.05, 0.2), _FACTORS
     ),
     "dropout ensemble": Method(
         partial(_one_noise, bnn.dropout, members=5), (1000,), _rates(0.005, 0.05), _FACTORS

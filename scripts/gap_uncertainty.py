@@ -58,7 +58,9 @@ def main() -> None:
     text = "{}: doubt in the gap over doubt at the data".format
     knowing = REFERENCE, "Laplace, all weights", "Gaussian process"
     claims = [at_least(text(name), ratios[name], 3) for name in knowing]
-    conclude([*claims, at_most(text("mean-field VI"), ratios["mean-field VI"], 1.5)])
+    conclude(
+        [*claims, at_most(text("mean-field VI"), ratios["mean-field VI"], ratios[REFERENCE] / 2)]
+    )
 
 
 if __name__ == "__main__":

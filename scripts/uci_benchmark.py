@@ -59,7 +59,8 @@ def one_fit(
     members = fitted.predict(draw_key, jnp.r_[split.x[-held:], split.x_test], draws=500).members
 
     def rescaled(factor: jax.Array) -> Any:
-        predictive = rj.Mixture(rj.Normal(members.loc, factor * members.scale))
+        mixture = rj.Mixture(rj.Normal(members.loc, factor * members.scale))
+        predictive = mixture.collapse() if method.collapse else mixture
         validation = rj.metrics.nll(rj.take_rows(predictive, slice(held)), split.y[-held:])
         return validation, scores(rj.take_rows(predictive, slice(held, None)), split, info.ok)
 

@@ -49,12 +49,11 @@ def measure(name: str) -> None:
     """Run one job here."""
     start = time.perf_counter()
     assert all(jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(JOBS[name](jax.random.key(0))))
+    seconds = time.perf_counter() - start
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
         1e6 if sys.platform == "darwin" else 1e6 / 1024
     )
-    print(
-        f"{name}: {time.perf_counter() - start:.0f} s, {peak:.0f} MB (under 2 GB)  {verdict(peak < 2000)}"
-    )
+    print(f"{name}: {seconds:.0f} s, {peak:.0f} MB (under 2 GB)  {verdict(peak < 2000)}")
 
 
 if __name__ == "__main__":
