@@ -24,9 +24,12 @@ __all__ = [
     "StudentT",
     "Uncertainty",
     "Warped",
+    "attacks",
+    "augment",
     "bnn",
     "calibrate",
     "conformal",
+    "corrupt",
     "exact",
     "gp",
     "infer",
@@ -46,9 +49,12 @@ __all__ = [
 
 if TYPE_CHECKING:
     from reliability_jax import (
+        attacks,
+        augment,
         bnn,
         calibrate,
         conformal,
+        corrupt,
         exact,
         gp,
         infer,

@@ -22,8 +22,8 @@ class Method(NamedTuple):
     collapse: bool = False
 
 
-def _one_noise(method: Any, key: jax.Array, x: Any, y: Any, rate: Any = 0, **options: Any) -> Any:
-    return method(key, bnn.mlp(1, dropout=rate), bnn.Gaussian(), x, y, **options)
+def _one_noise(fit: Any, key: jax.Array, x: Any, y: Any, rate: Any = 0, **options: Any) -> Any:
+    return fit(key, bnn.mlp(1, dropout=rate), bnn.Gaussian(), x, y, **options)
 
 
 def _ensemble(key: jax.Array, x: Any, y: Any, **options: Any) -> Any:

@@ -1,10 +1,13 @@
 """Pytree registration, and operations on whole pytrees."""
 
 import dataclasses
+from collections.abc import Callable, Hashable
+from functools import partial
 from typing import Any, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax.tree_util import Partial
 
 T = TypeVar("T")
 
@@ -42,3 +45,28 @@ def register_checked(cls: type[T]) -> type[T]:
         lambda _, leaves: set_fields(object.__new__(cls), **dict(zip(names, leaves, strict=True))),
     )
     return cls
+
+
+def as_pytree(fn: Callable[..., Any]) -> Callable[..., Any]:
+    """A function that can be an argument of `jit`. Equal `functools.partial`s compile once."""
+    if type(fn) is partial:
+        leaves, tree = jax.tree.flatten((fn.func, fn.args, fn.keywords))
+        fixed = [None if isinstance(leaf, jax.Array) else leaf for leaf in leaves]
+        if all(isinstance(leaf, Hashable) for leaf in fixed):
+            arrays = [leaf if isinstance(leaf, jax.Array) else None for leaf in leaves]
+            # 1, 1.0 and True are equal, so their types are kept too.
+            return _Bound(arrays, tuple((type(leaf), leaf) for leaf in fixed), tree)
+    return Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Bound:
+    arrays: list[jax.Array | None]
+    fixed: tuple[tuple[type, Any], ...] = static()
+    tree: Any = static()
+
+    def __call__(self, *args: Any, **options: Any) -> Any:
+        pairs = zip(self.arrays, self.fixed, strict=True)
+        fn, first, named = self.tree.unflatten(own if a is None else a for a, (_, own) in pairs)
+        return fn(*first, *args, **(named | options))

@@ -9,6 +9,7 @@ from jax import lax
 
 _LABEL_BITS = 25
 _QUEUE = 16
+_SMALL_RATE, _POISSON_TERMS = 6, 24
 
 
 def chi_square(
@@ -47,3 +48,22 @@ def chi_square(
 
     start = jnp.zeros(count, dtype), jnp.arange(lanes), jnp.zeros(lanes, labels.dtype)
     return lax.while_loop(lambda state: state[1].min() < count, advance, start)[0]
+
+
+def poisson_quantile(level: jax.Array, rate: jax.Array) -> jax.Array:
+    """Poisson counts from uniform `level`s in [0, 1), with no loop. The CDF is right to 1e-4.
+
+    Small rates sum their series, and others take Giles's expansion about the normal quantile.
+    """
+    level, rate = lax.stop_gradient((level, rate))
+    term = total = jnp.exp(-rate)
+    summed = jnp.zeros_like(rate)
+    for count in range(1, _POISSON_TERMS):
+        summed += total <= level
+        term *= rate * (1 / count)
+        total += term
+    z = 2**0.5 * lax.erf_inv(2 * level - 1 + jnp.finfo(level.dtype).eps / 2)
+    root, square = jnp.sqrt(jnp.maximum(rate, _SMALL_RATE)), z * z
+    tail = (square * (7 / 810 + square / 270) - 8 / 405) / root - z * (1 / 36 + square / 72)
+    expanded = jnp.floor(rate + root * z + (1 / 3 + square / 6) + tail / root)
+    return jnp.where(rate < _SMALL_RATE, summed, jnp.maximum(expanded, 0))

@@ -8,7 +8,7 @@ import jax
 from jax.tree_util import Partial
 
 from reliability_jax._numerics.maps import map_bounded
-from reliability_jax._numerics.pytree import register_checked, set_fields
+from reliability_jax._numerics.pytree import as_pytree, register_checked, set_fields
 
 
 @register_checked
@@ -39,9 +39,9 @@ class Network:
         set_fields(self, init=as_pytree(init), apply=as_pytree(apply))
 
 
-def as_pytree(fn: Callable[..., Any]) -> Callable[..., Any]:
-    """A function that can be an argument of `jit`."""
-    return Partial(fn) if jax.tree_util.all_leaves([fn]) else fn
+def tapped(apply: Any, tap: Any) -> Any:
+    """`apply` with this tap in place, if there is one."""
+    return apply if tap is None else Partial(_with_tap, apply, as_pytree(tap))
 
 
 def run(apply: Any, params: Any, state: Any, x: jax.Array, key: Any, train: bool) -> Any:
@@ -61,3 +61,7 @@ def of_row(apply: Any, params: Any, state: Any, row: jax.Array, key: Any = None)
 def outputs(apply: Any, params: Any, state: Any, x: jax.Array, key: Any = None) -> jax.Array:
     """In chunks of rows. All rows share one dropout mask, so a key picks one whole function."""
     return map_bounded(lambda row: of_row(apply, params, state, row, key), x)
+
+
+def _with_tap(apply: Any, tap: Any, *args: Any, **options: Any) -> Any:
+    return apply(*args, tap=tap, **options)

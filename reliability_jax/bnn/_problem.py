@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple, TypedDict
 
 import jax
@@ -13,9 +13,10 @@ from jax.tree_util import Partial
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, as_array
-from reliability_jax._numerics.pytree import static
-from reliability_jax.bnn._likelihoods import Likelihood
-from reliability_jax.bnn._network import Network, as_pytree, outputs, run
+from reliability_jax._numerics.pytree import as_pytree, static
+from reliability_jax.augment._chain import Batch, as_batch
+from reliability_jax.bnn._likelihoods import Categorical, Likelihood
+from reliability_jax.bnn._network import Network, outputs, run, tapped
 from reliability_jax.joint import LogJoint
 
 _EPOCHS = 100
@@ -38,8 +39,8 @@ class Training(TypedDict, total=False):
         optimizer: Any optax optimiser instead. It is static, so make it once.
         validation: Held-out `(x, y)`. The epoch with the least NLL on them is kept.
         patience: Stop after this many epochs with no better validation NLL.
-        transform: `(key, x, y, outputs_fn) -> (x, y)` for each batch, to augment or attack it.
-            `outputs_fn(x)` is the network as it stands, without dropout.
+        transform: `(key, x, y, outputs_fn) -> (x, y)` for each batch, to augment or attack it; see
+            `rj.augment`. `outputs_fn(x, tap=None)` is the network as it stands, without dropout.
         mask: `(rows,)` booleans. False hides a row, whatever it holds.
     """
 
@@ -104,11 +105,27 @@ class Problem:
         """Normalised, so that bounds on the evidence are too."""
         return _log_prior(self.prior_std, weights)
 
+    def transformed(self, key: jax.Array, batch: Batch, params: Any, state: Any) -> Batch:
+        """The batch that a step of training sees."""
+        if self.transform is None:
+            return batch
+
+        def outputs_fn(x: jax.Array, tap: Any = None) -> jax.Array:
+            return run(tapped(self.network.apply, tap), params, state, x, None, False)[0]
+
+        new, rows = as_batch(self.transform(key, batch.x, batch.y, outputs_fn)), len(batch.x)
+        if len(new.x) != rows:
+            raise ValueError(f"transform must keep the batch's {rows} rows, but gives {len(new.x)}")
+        if new.views is not None and not isinstance(self.likelihood, Categorical):
+            raise ValueError("a consistency loss needs classes: give augmix consistency=None")
+        out = jax.eval_shape(outputs_fn, new.x)
+        return replace(new, y=self.likelihood._targets("transform's y", new.y, out))
+
     def joint(self, weights: Weights, state: Any, batch: Any = None) -> LogJoint:
-        """Of all rows; or of a batch `(x, y, mask)`, scaled to be unbiased and in training mode."""
-        x, y, mask = batch or (self.x, self.y, self.mask)
-        fn = _in_training if batch else _log_likelihood
-        likelihood = Partial(fn, self.network.apply, self.likelihood, state)
+        """Of all rows; or of a `(Batch, mask)`, scaled to be unbiased and in training mode."""
+        rows, mask = batch or (Batch(self.x, self.y), self.mask)
+        x, y, fn = rows.x, rows.y, _in_training if batch else _log_likelihood
+        likelihood = Partial(fn, tapped(self.network.apply, rows.tap), self.likelihood, state)
         prior = Partial(_log_prior, self.prior_std)
         joint = LogJoint.from_functions(prior, likelihood, weights, (x, y), mask=mask)
         return joint.tempered(likelihood=len(self.x) / len(x))
@@ -166,7 +183,22 @@ def checked_problem(
         given.get("optimizer"),
         checks.checked_count("patience", given["patience"]) if "patience" in given else None,
     )
+    if problem.transform is not None:
+        _probe_transform(problem)
     return lax.stop_gradient(problem)
+
+
+def _probe_transform(problem: Problem) -> None:
+    """Trace it on concrete rows, so that a wrong range or option raises and does not become NaN."""
+    batch = Batch(problem.x[: problem.batch_size], problem.y[: problem.batch_size])
+
+    def probe(key: jax.Array) -> Batch:
+        start = _start(
+            problem.network, jax.random.clone(key), batch.x, problem.params, problem.state
+        )
+        return problem.transformed(key, batch, *start)
+
+    jax.eval_shape(probe, jax.random.key(0))
 
 
 def checked_inputs(name: str, x: Any) -> jax.Array:

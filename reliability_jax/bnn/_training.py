@@ -12,7 +12,8 @@ from jax import lax
 from reliability_jax._numerics.optimise import apply_step
 from reliability_jax._numerics.pytree import all_finite, select
 from reliability_jax._numerics.shuffle import shuffle_secrets, shuffled
-from reliability_jax.bnn._network import outputs, run
+from reliability_jax.augment import Batch, jensen_shannon
+from reliability_jax.bnn._network import outputs, run, tapped
 from reliability_jax.bnn._problem import Problem, Weights
 from reliability_jax.infer._info import Info, verdict
 
@@ -50,13 +51,31 @@ def fit_point(key: jax.Array, problem: Problem) -> tuple[Weights, Any, TrainingI
     """One member's most probable weights, and its state."""
 
     def loss(weights: Weights, state: Any, batch: Any, key: jax.Array) -> tuple[jax.Array, Any]:
-        x, y, mask = batch
-        out, state = run(problem.network.apply, weights.params, state, x, key, True)
-        fit = problem.likelihood._log_prob(out, weights.noise, y).sum(where=mask)
-        return -(fit * (len(problem.x) / len(x)) + problem.log_prior(weights)) / problem.rows, state
+        rows, mask = batch
+        apply = tapped(problem.network.apply, rows.tap)
+        out, moved = run(apply, weights.params, state, rows.x, key, True)
+        fit = problem.likelihood._log_prob(out, weights.noise, rows.y).sum(where=mask)
+        value = -(fit * (len(problem.x) / len(rows.x)) + problem.log_prior(weights)) / problem.rows
+        return value + inconsistency(problem, weights.params, state, batch, out, key), moved
 
     start_key, train_key = jax.random.split(key)
     return train(train_key, problem, *problem.start(start_key), loss, lambda weights: weights)
+
+
+def inconsistency(
+    problem: Problem, params: Any, state: Any, batch: Any, out: jax.Array, key: Any
+) -> jax.Array | float:
+    """The loss for disagreeing with `out` on a batch's other views. They share its dropout."""
+    rows, mask = batch
+    if rows.views is None:
+        return 0.0
+    apply, key = (
+        tapped(problem.network.apply, rows.tap),
+        key if key is None else jax.random.clone(key),
+    )
+    others = jax.vmap(lambda view: run(apply, params, state, view, key, True)[0])(rows.views)
+    total = jensen_shannon(jnp.concatenate([out[None], others])).sum(where=mask)
+    return rows.consistency * total * (len(problem.x) / len(rows.x)) / problem.rows
 
 
 def train(
@@ -77,7 +96,8 @@ def train(
     def step(carry: Any, draw: Any) -> tuple[Any, jax.Array]:
         (free, state, inner), (picks, key) = carry, draw
         transform_key, loss_key = jax.random.split(key)
-        batch = _batch(transform_key, problem, picks, point(free), state)
+        plain, mask = _plain_batch(problem, picks)
+        batch = problem.transformed(transform_key, plain, point(free).params, state), mask
         (value, new_state), gradient = jax.value_and_grad(loss, has_aux=True)(
             free, state, batch, loss_key
         )
@@ -130,28 +150,10 @@ def _order(key: jax.Array, rows: int, steps: int, size: int) -> jax.Array | None
 
 
 def _plain_batch(problem: Problem, picks: jax.Array | None) -> Any:
-    whole = problem.x, problem.y, problem.mask
+    whole = Batch(problem.x, problem.y), problem.mask
     if picks is None:
         return whole
     return jax.tree.map(lambda part: part.at[picks].get(mode="promise_in_bounds"), whole)
-
-
-def _batch(key: jax.Array, problem: Problem, picks: Any, weights: Weights, state: Any) -> Any:
-    x, y, mask = _plain_batch(problem, picks)
-    if problem.transform is None:
-        return x, y, mask
-
-    def outputs_fn(x: jax.Array) -> jax.Array:
-        return run(problem.network.apply, weights.params, state, x, None, False)[0]
-
-    moved, targets = problem.transform(key, x, y, outputs_fn)
-    if len(moved) != len(x):
-        raise ValueError(f"transform must keep the batch's {len(x)} rows, but gives {len(moved)}")
-    return (
-        moved,
-        problem.likelihood._targets("transform's y", targets, jax.eval_shape(outputs_fn, moved)),
-        mask,
-    )
 
 
 def _validate(problem: Problem, weights: Weights, state: Any) -> jax.Array:

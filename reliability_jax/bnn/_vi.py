@@ -11,9 +11,9 @@ from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax.bnn._fitted import Draws, Fitted
 from reliability_jax.bnn._likelihoods import Likelihood
-from reliability_jax.bnn._network import Network, run
+from reliability_jax.bnn._network import Network, run, tapped
 from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem
-from reliability_jax.bnn._training import TrainingInfo, train
+from reliability_jax.bnn._training import TrainingInfo, inconsistency, train
 from reliability_jax.infer import elbo
 from reliability_jax.posterior import GaussianPosterior
 
@@ -79,8 +79,9 @@ def _fit(key: jax.Array, problem: Problem, first_std: jax.Array) -> tuple[MeanFi
     def loss(free: Any, state: Any, batch: Any, key: jax.Array) -> tuple[jax.Array, Any]:
         joint = problem.joint(weights, state, batch)
         bound = elbo(key, GaussianPosterior(joint, free[0], jnp.exp(free[1])), joint, draws=1)
-        _, state = run(problem.network.apply, unravel(free[0]).params, state, batch[0], None, True)
-        return -bound / problem.rows, state
+        means, apply = unravel(free[0]).params, tapped(problem.network.apply, batch[0].tap)
+        out, moved = run(apply, means, state, batch[0].x, None, True)
+        return inconsistency(problem, means, state, batch, out, None) - bound / problem.rows, moved
 
     start = centre, jnp.full_like(centre, jnp.log(first_std))
     (centre, log_stds), state, info = train(

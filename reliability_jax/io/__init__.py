@@ -1,6 +1,7 @@
 """Files in and out."""
 
 from reliability_jax.io._arviz import to_arviz
+from reliability_jax.io._corrupted import read_corrupted
 from reliability_jax.io._datasets import data_folder, fetch, load_dataset, standard_splits
 from reliability_jax.io._names import find_column
 from reliability_jax.io._output import replacing_files
@@ -12,6 +13,7 @@ __all__ = [
     "fetch",
     "find_column",
     "load_dataset",
+    "read_corrupted",
     "read_table",
     "replacing_files",
     "standard_splits",

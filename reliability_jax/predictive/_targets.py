@@ -1,5 +1,6 @@
 """Targets and row weights, checked against the predictions that they go with."""
 
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -88,6 +89,16 @@ def as_categorical(predictive: Any) -> Categorical:
         raise TypeError(f"this needs predictions of classes, not a {type(predictive).__name__}")
     pooled: Any = predictive.collapse() if isinstance(predictive, Mixture) else predictive
     return pooled
+
+
+def logits_of(fn: Callable[[Any], Any], x: Any) -> jax.Array:
+    """`(rows, outputs)`, from a function that gives those or a predictive of classes."""
+    with jax.numpy_rank_promotion("allow"):
+        out = fn(x)
+    logits = jnp.asarray(out if hasattr(out, "shape") else as_categorical(out).log_probs)
+    if logits.ndim != 2 or len(logits) != len(x):
+        raise ValueError(f"for {len(x)} rows, logits_fn gives {logits.shape}, not (rows, classes)")
+    return logits
 
 
 def as_real(predictive: Predictive) -> Any:

@@ -1,0 +1,143 @@
+"""Error and calibration under every corruption and severity."""
+
+import os
+from collections.abc import Callable, Mapping, Sequence
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import xarray as xr
+from numpy.typing import NDArray
+
+from reliability_jax import corrupt, io, metrics
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.images import checked_pixels
+from reliability_jax._numerics.maps import even_chunk
+from reliability_jax._numerics.pytree import as_pytree
+from reliability_jax.predictive import Categorical
+from reliability_jax.predictive._categorical import checked_labels
+from reliability_jax.predictive._targets import logits_of
+
+LogitsFn = Callable[[jax.Array], Any]
+_SEVERITIES = (1, 2, 3, 4, 5)
+_SCORES = ("error", "nll", "ece")
+
+
+def corruption_scores(
+    key: jax.Array,
+    models: LogitsFn | Mapping[str, LogitsFn],
+    x: Any,
+    y: Any,
+    *,
+    baseline: str | None = None,
+    corruptions: Sequence[str] = corrupt.NAMES,
+    folder: str | os.PathLike[str] | None = None,
+    batch_size: int = 256,
+) -> xr.Dataset:
+    """Score classifiers on clean images, and on each corruption at severities 1 to 5.
+
+    All models see the same images, whatever the batch size. Only one batch of them is held at once.
+
+    Args:
+        key: Picks the corruptions' draws.
+        models: A function from images between 0 and 1 to logits or a predictive; or several, by name.
+        x, y: Clean images, in floating point or as uint8, and their labels. `x` may be a memory map.
+        baseline: The model against which to work out `mce` and `relative_mce`.
+        corruptions: Names from `rj.corrupt.NAMES`; or with `folder`, of its files.
+        folder: Read the official files, as `rj.io.read_corrupted` does, and generate nothing. `x`
+            and `y` are then the clean test set, or its first rows.
+        batch_size: The images to hold at once.
+
+    Returns:
+        `error`, `nll` and `ece` `([model], corruption, severity)`, and the same with `clean_`.
+
+    Example:
+        >>> x, y = jnp.full((2, 8, 8), 0.6).at[0].set(0.42), [0, 1]
+        >>> is_bright = lambda x: jnp.stack([0.5 + 0 * x[:, 0, 0], x[:, 0, 0]], axis=1)
+        >>> key, names = jax.random.key(0), ["brightness"]
+        >>> rj.studies.corruption_scores(key, is_bright, x, y, corruptions=names)["error"].values
+        array([[0. , 0.5, 0.5, 0.5, 0.5]], dtype=float32)
+    """
+    named = dict(models) if isinstance(models, Mapping) else {"": models}
+    names = [corruptions] if isinstance(corruptions, str) else list(corruptions)
+    x, y = x if hasattr(x, "shape") else np.asarray(x), np.asarray(y)
+    if not named or not names or not x.ndim or not len(x) or y.shape != x.shape[:1]:
+        raise ValueError(
+            f"models, corruptions and rows are needed, with a label for each row, but there are "
+            f"{len(named)} models and {len(names)} corruptions, x is {x.shape} and y is {y.shape}"
+        )
+    if baseline is not None:
+        checks.check_choice("baseline", baseline, [name for name in named if name])
+    sources = [_source(key, x, y, name, folder) for name in names]
+    fns = [as_pytree(fn) for fn in named.values()]
+    size = even_chunk(len(y), checks.checked_count("batch_size", batch_size))
+    for fn in fns:
+        checked_labels(y, jax.eval_shape(partial(logits_of, fn), _pixels(x[:1])).shape[1])
+
+    scored = partial(_scores, fns, y, size)
+    clean = scored(lambda rows: _pixels(x[rows]))
+    shifted = np.array([[scored(partial(source, s)) for s in _SEVERITIES] for source in sources])
+    shifted = shifted.transpose(2, 3, 0, 1)
+    result = xr.Dataset(
+        {k: (("model", "corruption", "severity"), v) for k, v in zip(_SCORES, shifted, strict=True)}
+        | {f"clean_{k}": ("model", v) for k, v in zip(_SCORES, clean, strict=True)},
+        {"model": list(named), "corruption": names, "severity": list(_SEVERITIES)},
+    )
+    if baseline is not None:
+        errors, base = shifted[0], list(named).index(baseline)
+        floors = {"clean": clean[0], "baseline_clean": clean[0, base]}
+        result["mce"] = "model", np.asarray(corrupt.mce(errors, errors[base]))
+        relative = corrupt.relative_mce(errors, errors[base], **floors)
+        result["relative_mce"] = "model", np.asarray(relative)
+    return result if isinstance(models, Mapping) else result.squeeze("model", drop=True)
+
+
+def _source(key: jax.Array, x: Any, y: NDArray[Any], name: str, folder: Any) -> Callable[..., Any]:
+    """From a severity and row numbers to images."""
+    if folder is None:
+        checks.check_choice("corruption", name, corrupt.NAMES)
+        own = jax.random.fold_in(key, corrupt.NAMES.index(name))
+        return lambda s, rows: corrupt.apply(_row_keys(own, s, rows), _pixels(x[rows]), name, s)
+    images, labels = io.read_corrupted(folder, name)
+    if images.shape[2:] != x.shape[1:] or not np.array_equal(labels[: len(y)], y):
+        raise ValueError(
+            f"x and y must be the clean test set behind {name}.npy, in its order: it has images of "
+            f"shape {images.shape[2:]}, and labels that start {labels[:5].tolist()}"
+        )
+    return lambda severity, rows: _pixels(images[severity - 1][rows])
+
+
+@jax.jit
+def _row_keys(key: jax.Array, severity: int, rows: jax.Array) -> jax.Array:
+    return jax.vmap(jax.random.fold_in, (None, 0))(jax.random.fold_in(key, severity), rows)
+
+
+def _pixels(images: Any) -> jax.Array:
+    return checked_pixels(images / np.float32(255) if images.dtype == np.uint8 else images)
+
+
+def _scores(fns: list[Any], y: NDArray[Any], size: int, images_at: Any) -> NDArray[Any]:
+    """`(scores, models)`. The last batch repeats a row, since another shape would compile again."""
+    batches = np.minimum(np.arange(-(-len(y) // size) * size), len(y) - 1).reshape(-1, size)
+    parts = []
+    for rows in batches:
+        images = images_at(rows)
+        parts.append(np.array([_of_rows(fn, images, y[rows]) for fn in fns]))
+    return np.asarray(_summaries(np.concatenate(parts, axis=2)[..., : len(y)]))
+
+
+@jax.jit
+def _of_rows(fn: LogitsFn, images: jax.Array, y: jax.Array) -> jax.Array:
+    predictive = Categorical(logits=logits_of(fn, images))
+    confidence, correct = metrics.top_label(predictive, y)
+    return jnp.stack([confidence, correct, -predictive.log_prob(y)])
+
+
+@jax.jit
+def _summaries(rows: jax.Array) -> jax.Array:
+    confidence, correct, loss = rows.swapaxes(0, 1)
+    return jnp.stack(
+        [1 - correct.mean(axis=1), loss.mean(axis=1), metrics.ece(confidence, correct)]
+    )
