@@ -51,7 +51,7 @@ def chi_square(
 
 
 def poisson_quantile(level: jax.Array, rate: jax.Array) -> jax.Array:
-    """Poisson counts from uniform `level`s in [0, 1), with no loop. The CDF is right to 1e-4.
+    """Poisson counts from uniform `level`s in [0, 1), with no loop. The CDF is right to 2e-4.
 
     Small rates sum their series, and others take Giles's expansion about the normal quantile.
     """

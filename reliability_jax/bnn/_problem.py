@@ -192,11 +192,11 @@ def _probe_transform(problem: Problem) -> None:
     """Trace it on concrete rows, so that a wrong range or option raises and does not become NaN."""
     batch = Batch(problem.x[: problem.batch_size], problem.y[: problem.batch_size])
 
-    def probe(key: jax.Array) -> Batch:
+    def probe(key: jax.Array) -> jax.Array:
         start = _start(
             problem.network, jax.random.clone(key), batch.x, problem.params, problem.state
         )
-        return problem.transformed(key, batch, *start)
+        return problem.transformed(key, batch, *start).x
 
     jax.eval_shape(probe, jax.random.key(0))
 

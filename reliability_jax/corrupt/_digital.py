@@ -1,8 +1,11 @@
 """Lighting, warping and loss of resolution."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.images import pixel_places, resampled
@@ -91,11 +94,19 @@ def _elastic(key: jax.Array, image: jax.Array, level: jax.Array) -> jax.Array:
 
 def _pixelate(key: jax.Array, image: jax.Array, level: jax.Array) -> jax.Array:
     def matrix(size: int) -> jax.Array:
-        cells = np.maximum(size * np.array([[95], [90], [85], [75], [65]]) // 100, 1)
-        # A pixel whose centre is on a border is averaged into one cell, and reads the next.
-        centres = (2 * np.arange(size) + 1) * cells
-        writes, reads = (at_level((centres - tie) // (2 * size), level, np.int32) for tie in (1, 0))
-        same = (reads[:, None] == writes[None]).astype(image.dtype)
-        return same / same.sum(axis=1, keepdims=True)
+        cells = [max(size * percent // 100, 1) for percent in (95, 90, 85, 75, 65)]
+        spans = [_box_spans(size, count)[:, _box_spans(count, size)[0]] for count in cells]
+        first, last = at_level(spans, level, np.int32)[..., None]
+        inside = (np.arange(size)[None] >= first) & (np.arange(size)[None] <= last)
+        return inside.astype(image.dtype) / (last - first + 1)
 
     return separable(image, matrix)
+
+
+def _box_spans(old: int, new: int) -> NDArray[Any]:
+    """Each new pixel's first and last old pixel. Pillow's rounding decides those on a border."""
+    centres, width = (np.arange(new)[:, None] + 0.5) * (old / new), max(old / new, 1)
+    pixels = (centres - width / 2 + 0.5).astype(int) + np.arange(int(width) + 1)
+    offsets = (pixels - centres + 0.5) * (1 / width)
+    inside = (offsets > -0.5) & (offsets <= 0.5) & (pixels < (centres + width / 2 + 0.5) // 1)
+    return np.array([np.where(inside, pixels, old - 1).min(1), np.where(inside, pixels, 0).max(1)])

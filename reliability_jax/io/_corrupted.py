@@ -15,8 +15,8 @@ def read_corrupted(
 ) -> tuple[NDArray[np.uint8], NDArray[Any]]:
     """Images `(5, rows, height, width, channels)`, by severity, and their labels `(rows,)`.
 
-    The folder holds `labels.npy` and a file such as `fog.npy` for each corruption, in which the five
-    severities follow one another. The images are mapped from the file, not loaded.
+    The folder holds `labels.npy` and a file such as `fog.npy` for each corruption, in which the
+    five severities follow one another. The images are mapped from the file, not loaded.
 
     Example:
         >>> np.save(scratch / "labels.npy", [3, 7] * 5)

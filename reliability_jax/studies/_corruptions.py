@@ -42,8 +42,8 @@ def corruption_scores(
 
     Args:
         key: Picks the corruptions' draws.
-        models: A function from images between 0 and 1 to logits or a predictive; or several, by name.
-        x, y: Clean images, in floating point or as uint8, and their labels. `x` may be a memory map.
+        models: A function from images in [0, 1] to logits or a predictive; or several, by name.
+        x, y: Clean images, floating point or uint8, and their labels. `x` may be a memory map.
         baseline: The model against which to work out `mce` and `relative_mce`.
         corruptions: Names from `rj.corrupt.NAMES`; or with `folder`, of its files.
         folder: Read the official files, as `rj.io.read_corrupted` does, and generate nothing. `x`
@@ -139,5 +139,5 @@ def _of_rows(fn: LogitsFn, images: jax.Array, y: jax.Array) -> jax.Array:
 def _summaries(rows: jax.Array) -> jax.Array:
     confidence, correct, loss = rows.swapaxes(0, 1)
     return jnp.stack(
-        [1 - correct.mean(axis=1), loss.mean(axis=1), metrics.ece(confidence, correct)]
+        [(1 - correct).mean(axis=1), loss.mean(axis=1), metrics.ece(confidence, correct)]
     )

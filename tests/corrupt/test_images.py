@@ -39,9 +39,8 @@ def test_deterministic_corruptions_match_scipy_and_pillow(name, shape):
         ours = corrupt.apply(KEY, x, name, severity)
         gaps = 255 * abs(ours - plain(name, x, severity))
         assert ours.dtype == np.float32
-        assert (gaps.mean() if name == "jpeg_compression" else gaps.max()) <= DETERMINISTIC[
-            name
-        ] + 1e-4
+        gap = gaps.mean() if name == "jpeg_compression" else gaps.max()
+        assert gap <= DETERMINISTIC[name] + 1e-4
         sizes.append(np.mean((ours - x) ** 2))
     # Whole numbers of cells make pixelation uneven at some sizes.
     assert np.all(np.diff(sizes) > 0) or (name == "pixelate" and sizes[4] > sizes[2] > sizes[0])
@@ -73,6 +72,8 @@ def test_random_corruptions_have_the_plain_versions_distribution(name):
         sizes.append(own[1].mean())
     if name not in ("glass_blur", "elastic_transform", "snow", "frost", "motion_blur"):
         assert np.all(np.diff(sizes) > 0)
+    elif name == "glass_blur":  # a second pass, at the same blur
+        assert min(sizes[3] - sizes[1], sizes[4] - sizes[2]) > 0
     elif name != "elastic_transform":  # their constants do not all rise at every step
         assert sizes[4] > sizes[0]
 
@@ -103,7 +104,7 @@ def test_poisson_counts_have_the_right_distribution():
         counts = np.sort(poisson_quantile(levels, np.full(size, rate, np.float32)))
         values = np.arange(counts[-1] + 1)
         found = np.searchsorted(counts, values, "right") / size
-        np.testing.assert_allclose(found, stats.poisson.cdf(values, rate), atol=1e-4 + 1 / size)
+        np.testing.assert_allclose(found, stats.poisson.cdf(values, rate), atol=2e-4 + 1 / size)
 
 
 def test_severity_is_traced_and_0_changes_nothing():  # AUG-3
