@@ -18,7 +18,7 @@ QUICK_CORRUPTIONS = "gaussian_noise", "defocus_blur", "fog", "contrast"
 
 
 def augmentations(data: Images) -> dict[str, Any]:
-    """Each adds to the basic one. Grey images are taken for symbols, which a mirror would change."""
+    """Each adds to the basic one. Grey images count as symbols, which a mirror would change."""
     basic = [augment.crop] if data.x.ndim == 3 else [augment.crop, augment.flip]
     return {
         "none": None,

@@ -9,7 +9,7 @@ from _images import FLAG, load
 
 import reliability_jax as rj
 
-BUDGETS = np.float32([0, 0.025, 0.05, 0.1, 0.15, 0.25])
+BUDGETS = np.array([0, 0.025, 0.05, 0.1, 0.15, 0.25], np.float32)
 PRIOR_STDS = {"no decay": 1e4, "weight decay": 0.3}
 
 

@@ -42,14 +42,14 @@ def main() -> None:
     predictives["Gaussian process"] = process.predict(grid)
 
     figure, axes = panels(4, rows=len(predictives) // 4)
-    ratios = {}
+    ratios: dict[str, float] = {}
     for (name, predictive), panel in zip(predictives.items(), axes, strict=True):
         spread = rj.uncertainty(predictive).epistemic ** 0.5
         in_gap, at_data = (
             spread[abs(grid) <= 0.25].mean(),
             spread[abs(abs(grid) - 1.5) <= 0.4].mean(),
         )
-        ratios[name] = in_gap / at_data
+        ratios[name] = float(in_gap / at_data)
         rj.report.predictive_bands(grid, predictive, ax=panel).plot(x, y, "k.")
         panel.set(title=f"{name}: {in_gap:.2f} in the gap, {at_data:.2f} at data", ylim=(-3, 3))
         panel.title.set_size(10)

@@ -23,7 +23,7 @@ def main() -> None:
         + gp.RationalQuadratic(1.0, amplitude=0.5)
     )
     settings = {"noise_std": 0.2, "prior_mean": co2[past].mean(), "tolerance": 0.01}
-    fit = gp.by_evidence(kernel, year[past], co2[past], fixed="period", **settings)  # type: ignore[arg-type]
+    fit = gp.by_evidence(kernel, year[past], co2[past], fixed="period", **settings)
     forecast = fit.predict(year[future])
 
     figure, (whole, errors) = panels(2)

@@ -63,7 +63,9 @@ class Threat(NamedTuple):
 
     def _along(self, move: jax.Array, most: Any) -> jax.Array:
         """`x + t move`, clipped to the box, for the largest t^2 <= `most` within the L2 ball."""
-        room = (jnp.inf if self.low is None else jnp.where(move > 0, self.high, self.low)) - self.x
+        room: Any = jnp.inf
+        if self.low is not None and self.high is not None:
+            room = jnp.where(move > 0, self.high, self.low) - self.x
 
         # The squared length is concave in t^2, so Newton's steps from 0 never leave the ball.
         def newton(_: Any, square: jax.Array) -> jax.Array:

@@ -48,8 +48,6 @@ def _corrupted(of_image: OfImage, key: jax.Array, x: jax.Array, severity: jax.Ar
 
     keys = key if key.ndim else jax.vmap(jax.random.fold_in, (None, 0))(key, jnp.arange(len(x)))
     # Chunks overlap, and would otherwise count as using a key twice.
-    return map_in_cache(
-        jax.vmap(lambda image, bits: one(image, jax.random.wrap_key_data(bits, dtype=key.dtype))),
-        x,
-        jax.random.key_data(keys),
-    )
+    wrap = partial(jax.random.wrap_key_data, impl=jax.random.key_impl(key))
+    each = jax.vmap(lambda image, bits: one(image, wrap(bits)))
+    return map_in_cache(each, x, jax.random.key_data(keys))
