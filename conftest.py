@@ -13,7 +13,10 @@ import reliability_jax as rj
 # Nearly all of the suite's time is compilation. XLA aborts on a flag that it no longer has.
 _older_emitters = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
 os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1" + _older_emitters)
+# Commands that the tests start keep nothing in the user's cache.
+os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", "")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+_MAPS = Path("/proc/self/maps")
 
 
 @pytest.fixture(autouse=True)
@@ -33,3 +36,11 @@ def data_folder():
     if not folder:
         pytest.skip("RELIABILITY_JAX_DATA does not name the folder of reference data")
     return Path(folder)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _release_compiled_programs():
+    """Each holds memory maps, and a process that passes Linux's 65,530 of them crashes."""
+    yield
+    if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > 25_000:
+        jax.clear_caches()

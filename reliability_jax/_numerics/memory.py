@@ -11,10 +11,10 @@ _LARGEST_BATCH = 2**16
 
 def default_batch_size(jaxpr: Any) -> int:
     """As many cells as keep the arrays alive at one time within 256 MiB, and at least one."""
-    return max(1, min(_BATCH_BYTES // max(_peak_bytes(jaxpr), 1), _LARGEST_BATCH))
+    return max(1, min(_BATCH_BYTES // max(peak_bytes(jaxpr), 1), _LARGEST_BATCH))
 
 
-def _peak_bytes(jaxpr: Any) -> int:
+def peak_bytes(jaxpr: Any) -> int:
     """The most that is alive at once, inputs aside. Fusion only lowers it."""
     readers = [*(equation.invars for equation in jaxpr.eqns), jaxpr.outvars]
     last_use = {v: i for i, read in enumerate(readers) for v in read if not isinstance(v, Literal)}
@@ -25,7 +25,7 @@ def _peak_bytes(jaxpr: Any) -> int:
             size = _bytes(variable.aval)
             alive += size
             freed[last_use.get(variable, step)] += size
-        inner = max(map(_peak_bytes, jaxprs_in_params(equation.params)), default=0)
+        inner = max(map(peak_bytes, jaxprs_in_params(equation.params)), default=0)
         peak = max(peak, alive + inner)
         alive -= freed[step]
     return peak

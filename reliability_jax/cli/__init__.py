@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from reliability_jax import __version__
+from reliability_jax.cli._runtime import keep_compilations
 from reliability_jax.cli._sweep import sweep
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
@@ -34,6 +35,7 @@ def main() -> None:
     # A command runs each program once or twice, so LLVM's last passes cost more than they save.
     # The user's own flags come later, and win.
     os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.getenv('XLA_FLAGS', '')}"
+    keep_compilations()
     # Imports and tracing make millions of lasting objects. Searching them for cycles, on the way
     # and again at exit, took a sixth of the run.
     gc.set_threshold(200_000)

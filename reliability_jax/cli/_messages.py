@@ -20,7 +20,7 @@ def refusing_bad_input() -> Iterator[None]:
         yield
     except BrokenPipeError:
         raise  # Typer ends quietly when the reader of our output has gone
-    except (ValueError, OSError) as error:
+    except (ValueError, OSError, MemoryError) as error:
         say(f"Error: {error}")
         raise typer.Exit(2) from None
 

@@ -5,6 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
+from reliability_jax.cli import _runtime
 from reliability_jax.cli._messages import refusing_bad_input
 from reliability_jax.cli._values import parse_values
 
@@ -41,6 +42,16 @@ def sweep(
     out: Annotated[Path, typer.Option(help="Folder for the results.", metavar="DIR")] = Path(),
     seed: Annotated[int, typer.Option(help="Random seed.", min=0, max=2**32 - 1)] = 0,
     json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    store: Annotated[
+        Path | None, typer.Option(help="Keep finished work here, and resume it.", metavar="DIR")
+    ] = None,
+    check_fingerprint: Annotated[
+        bool, typer.Option(help="Refuse a store of other data or another computation.")
+    ] = True,
+    distributed: _runtime.Distributed = False,
+    coordinator_address: _runtime.Coordinator = None,
+    num_processes: _runtime.ProcessCount = None,
+    process_id: _runtime.ProcessId = None,
 ) -> None:
     """ID and OOD risk of minimum-norm, ridge and Bayesian regression. Writes risk.csv and risk.png.
 
@@ -62,7 +73,7 @@ def sweep(
         data_line=data_line,
     )
     with refusing_bad_input():
-        grid = _given(trials=trials) | {
+        grid = _given(trials=trials, store=store, check_fingerprint=check_fingerprint) | {
             name: parse_values(_flag(name), text, whole=name in ("n", "d"))
             for name, text in (texts | gaussian_only).items()
         }
@@ -70,6 +81,8 @@ def sweep(
             raise ValueError(f"{_flag(next(iter(reading)))} needs --table")
         if table is not None:
             _check_table_flags(table, target, out, gaussian_only)
+
+        _runtime.join(distributed, coordinator_address, num_processes, process_id)
 
         from reliability_jax.cli import _sweep_run
 

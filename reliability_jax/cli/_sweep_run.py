@@ -1,7 +1,8 @@
 """Run a risk study, write its files and print its result."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +32,11 @@ def gaussian(
     grid: dict[str, Any], *, out: Path, files: Sequence[str], seed: int, as_json: bool
 ) -> None:
     """The study on Gaussian designs."""
+    study = partial(rj.studies.gaussian_risk, jax.random.key(seed), **grid)
+    if _only_helps(study):
+        return
     with jax.enable_x64(True), rj.io.replacing_files(out, *files) as (csv, png):
-        result = rj.studies.gaussian_risk(jax.random.key(seed), **grid)
+        result = study()
         frame = rj.report.tidy(result)
         frame.to_csv(csv, index=False)
         rj.report.risk_figure(result).savefig(png)
@@ -57,8 +61,11 @@ def table(
     """The study on a user's table."""
     target = reading.pop("target")
     read = rj.io.read_table(path, numeric=target, **reading)
+    study = partial(rj.studies.table_risk, jax.random.key(seed), read.frame, target, **grid)
+    if _only_helps(study):
+        return
     with jax.enable_x64(True), rj.io.replacing_files(out, *files) as (csv, png):
-        result = rj.studies.table_risk(jax.random.key(seed), read.frame, target, **grid)
+        result = study()
         # Failures are reported below; a glyph that the font lacks is drawn as a box.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "failed cells|Glyph")
@@ -83,6 +90,14 @@ def table(
         _print_excerpt(f"Medians of {result.attrs['trials']} trials", medians, _TABLE_COLUMNS)
         print("Error is mean squared, in the target's units. Honest intervals cover 0.9.")
     _say_written(summary, out, files)
+
+
+def _only_helps(study: Callable[[], xr.Dataset]) -> bool:
+    """Every process computes, but only the first reports."""
+    if helps := jax.process_index() > 0:
+        with jax.enable_x64(True):
+            study()
+    return helps
 
 
 def _failure_notes(summary: xr.Dataset) -> list[str]:

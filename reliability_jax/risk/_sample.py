@@ -7,6 +7,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 import numpy as np
+from numpy.typing import NDArray
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
@@ -65,6 +66,27 @@ def sample(
     shape = scales.shape_with(n_d_and_ridge=pairs.layout.shape)
     trials = checks.checked_count("trials", trials)
     return _sample(key, *_plan_draws(pairs), ridge, scales, pairs.layout, trials, shape)
+
+
+def plan_blocks(n: NDArray[Any], d: NDArray[Any]) -> Any:
+    """Arrays, with blocks first, that let one program sample any row of `(blocks, pairs)` sizes."""
+    layout = Layout((n.shape[1],), (0,))
+    plans = [
+        _plan_draws(Pairs(*sizes, None, layout))
+        for sizes in np.array([n, d], np.int32).swapaxes(0, 1)
+    ]
+
+    def stacked(*rows: NDArray[Any]) -> NDArray[Any]:
+        longest = max(map(len, rows))
+        return np.stack([np.pad(row, (0, longest - len(row)), "edge") for row in rows])
+
+    return jax.tree.map(stacked, *plans)
+
+
+def sample_block(key: jax.Array, plan: Any, ridge: jax.Array, scales: Scales, trials: int) -> Risk:
+    """`sample` for one row of `plan_blocks`. Its pairs take the first axis of `ridge`."""
+    layout = Layout((len(plan[1].n), *ridge.shape[1:]), (0,))
+    return _sample(key, *plan, ridge, scales, layout, trials, scales.shape_with(sizes=layout.shape))
 
 
 def _plan_draws(pairs: Pairs) -> tuple[Any, Chains]:

@@ -3,16 +3,22 @@
 import dataclasses
 import math
 from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from os import PathLike
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import xarray as xr
 from numpy.typing import NDArray
 
-from reliability_jax import risk
+from reliability_jax import risk, sweep
 from reliability_jax._numerics.checks import Numbers, checked_count
-from reliability_jax._numerics.maps import even_chunk
+from reliability_jax._numerics.maps import even_chunk, map_in_cache
+from reliability_jax._numerics.weighted import kth_smallest
+from reliability_jax.risk._result import Scales
+from reliability_jax.risk._sample import plan_blocks, sample_block
 from reliability_jax.studies import _axes
 from reliability_jax.studies._axes import axis, check_limit, size_axis
 
@@ -22,6 +28,7 @@ _MAX_DRAWS = 200_000_000
 _MAX_STEPS = 20_000_000_000
 _MAX_QUADRATURE = 2_000_000_000
 _BLOCK_DRAWS = 4_000_000
+_SCALES = "noise_std", "input_noise_std", "covariate_shift_std", "signal_norm"
 _SAMPLED = (
     "id_risk",
     "ood_risk",
@@ -43,11 +50,15 @@ def gaussian_risk(
     covariate_shift_std: Numbers = 0.0,
     signal_norm: Numbers = 1.0,
     trials: int = 1000,
+    store: str | PathLike[str] | None = None,
+    check_fingerprint: bool = True,
+    progress: bool | None = None,
 ) -> xr.Dataset:
     """Exact mean risks, and their quantiles over sampled designs, for every combination.
 
     Each argument of `rj.risk.expected` takes a number or a list, and becomes a dimension. `d`
-    defaults to 400 values from 1 to four times the largest n.
+    defaults to 400 values from 1 to four times the largest n. `store`, `check_fingerprint` and
+    `progress` are as in `rj.sweep.grid`. The store holds quantiles, so `trials` cannot grow.
 
     Returns:
         The fields of `Risk` and both honesty ratios; `*_q05`, `*_q50` and `*_q95` over `trials`
@@ -80,7 +91,8 @@ def gaussian_risk(
     in_callers_precision = jax.enable_x64(jax.config.read("jax_enable_x64"))
     with ThreadPoolExecutor(1) as pool:
         means = pool.submit(in_callers_precision(_exact), pairs, ridges, settings)
-        quantiles = _quantiles(key, pairs, ridges, settings, trials)
+        options = {"store": store, "check_fingerprint": check_fingerprint, "progress": progress}
+        quantiles = _quantiles(key, pairs, ridges, settings, trials, **options)
         fields = means.result() | quantiles
 
     variables = {}
@@ -126,24 +138,41 @@ def _exact(pairs: NDArray[Any], ridges: NDArray[Any], settings: dict[str, Any]) 
 
 
 def _quantiles(
-    key: jax.Array, pairs: NDArray[Any], ridges: NDArray[Any], settings: dict[str, Any], trials: int
+    key: jax.Array,
+    pairs: NDArray[Any],
+    ridges: NDArray[Any],
+    settings: dict[str, Any],
+    trials: int,
+    **options: Any,
 ) -> dict[str, Any]:
-    # The rounding of float32 is far below the Monte Carlo error, at half the time and memory.
-    ridges, settings = jax.tree.map(lambda values: values.astype(np.float32), (ridges, settings))
     total = pairs.shape[1]
     for_a_pair = trials * ridges.size * math.prod(values.size for values in settings.values())
     size = even_chunk(total, _BLOCK_DRAWS // for_a_pair)
-    # Order statistics need no arithmetic, so infinite draws stay infinite.
-    ranks = np.ceil(np.array(_axes.QUANTILES) * trials).astype(int) - 1
-    blocks: dict[str, list[Any]] = {name: [] for name in _SAMPLED}
-    for start in range(0, total, size):
-        n, d = pairs.take(range(start, start + size), axis=1, mode="clip")
-        draws = risk.sample(key, n, d, ridges, trials=trials, **settings)
-        for name, parts in blocks.items():
-            parts.append(np.sort(getattr(draws, name), axis=0)[ranks])
-        del draws
+    blocks = math.ceil(total / size)
+    n, d = pairs.take(range(blocks * size), axis=1, mode="clip").reshape(2, blocks, size)
+    # The rounding of float32 is far below the Monte Carlo error, at half the time and memory.
+    data = {k: values.astype(np.float32) for k, values in ({"ridge": ridges} | settings).items()}
+    result = sweep.grid(
+        partial(_block_quantiles, trials=trials),
+        {"block": np.arange(blocks)},
+        data=data | {"key": key, "n and d": plan_blocks(n, d)},
+        batch_size=1,  # a block fills a device
+        **options,
+    )
     return {
-        f"{name}_q{100 * level:02g}": values[:total]
-        for name, parts in blocks.items()
-        for level, values in zip(_axes.QUANTILES, np.concatenate(parts, axis=1), strict=True)
+        f"{name}_q{100 * level:02g}": np.concatenate(values)[:total]
+        for name, by_level in zip(_SAMPLED, result["value"].values.swapaxes(0, 1), strict=True)
+        for level, values in zip(_axes.QUANTILES, by_level.swapaxes(0, 1), strict=True)
     }
+
+
+def _block_quantiles(block: jax.Array, data: Any, *, trials: int) -> jax.Array:
+    plan = jax.tree.map(lambda x: x[block], data["n and d"])
+    scales = Scales.checked(data["ridge"].dtype, *(data[name] for name in _SCALES))
+    draws = sample_block(data["key"], plan, data["ridge"], scales, trials)
+    fields = jnp.stack([getattr(draws, name) for name in _SAMPLED])
+    # Order statistics need no arithmetic, so infinite draws stay infinite.
+    ranks = np.ceil(np.array(_axes.QUANTILES) * trials).astype(int)
+    columns = jnp.moveaxis(fields, 1, -1).reshape(-1, trials)
+    found = map_in_cache(jax.vmap(lambda x: jax.vmap(partial(kth_smallest, x))(ranks)), columns)
+    return jnp.moveaxis(found.reshape(len(fields), *fields.shape[2:], len(ranks)), -1, 1)

@@ -1,6 +1,7 @@
 """Risk over a grid of sizes and penalties, on a real table mapped to random features."""
 
 from functools import partial
+from os import PathLike
 from typing import Any
 
 import jax
@@ -40,6 +41,8 @@ def table_risk(
     noise_std: Numbers = 0.5,
     input_noise_std: Numbers = 0.5,
     trials: int = 50,
+    store: str | PathLike[str] | None = None,
+    check_fingerprint: bool = True,
     progress: bool | None = None,
 ) -> xr.Dataset:
     """Held-out scores of minimum-norm, ridge and Bayesian regression on random features.
@@ -59,7 +62,7 @@ def table_risk(
         noise_std: The noise that the Bayesian fit assumes, in standard deviations of the target.
         input_noise_std: Noise added to held-out inputs, in standard deviations of each input.
         trials: Repeats.
-        progress: As in `rj.sweep.grid`.
+        store, check_fingerprint, progress: As in `rj.sweep.grid`.
 
     Returns:
         For each `repeat`, in the target's units: `id_error` (mean squared), `id_nll`, `id_coverage`
@@ -105,7 +108,10 @@ def table_risk(
         data=data,
         dims={**dims, **{f"ood_{score}": tuple(own) for score in _SCORES}},
         static="n",
-        batch_size=2,  # enough for LAPACK to use two cores; larger batches only leave the cache
+        # Two are enough for LAPACK to use two cores; larger batches only leave the cache.
+        batch_size=2 if jax.default_backend() == "cpu" else None,
+        store=store,
+        check_fingerprint=check_fingerprint,
         progress=progress,
     )
     return result.assign_coords(own).assign_attrs(

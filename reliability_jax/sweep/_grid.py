@@ -1,26 +1,34 @@
-"""Run a function over a grid in compiled batches."""
+"""Run a function over a grid, on whatever devices there are."""
 
 import math
-from collections import OrderedDict
-from collections.abc import Callable, Iterable, Iterator, Mapping
+import os
+from collections.abc import Callable, Iterable
+from contextlib import ExitStack
+from functools import partial
+from pathlib import Path
 from typing import Any
 
 import jax
-import numpy as np
 import xarray as xr
-from rich.console import Console
-from rich.progress import MofNCompleteColumn, Progress
 
 from reliability_jax._numerics.checks import checked_count
-from reliability_jax._numerics.maps import even_chunk
-from reliability_jax._numerics.memory import default_batch_size
-from reliability_jax.sweep._plan import Plan, cell_key, make_plan
-from reliability_jax.sweep._results import Dims, Results, named_arrays
+from reliability_jax.sweep import _identity
+from reliability_jax.sweep._executor import Devices, Executor
+from reliability_jax.sweep._load import load, read_record
+from reliability_jax.sweep._plan import FINISHED, Axes, Plan, make_plan
+from reliability_jax.sweep._processes import together
+from reliability_jax.sweep._program import Cell
+from reliability_jax.sweep._progress import Progress
+from reliability_jax.sweep._recorder import Memory, Recorder, all_coords
+from reliability_jax.sweep._results import Dims, Variable, variables
+from reliability_jax.sweep._run import run_program
+from reliability_jax.sweep._stopping import StopRequest, stop
+from reliability_jax.sweep._summary import warn_of_failures
 
 
 def grid(
     fn: Callable[..., Any],
-    axes: Mapping[str, Any],
+    axes: Axes,
     *,
     key: jax.Array | None = None,
     repeats: int | None = None,
@@ -29,27 +37,38 @@ def grid(
     dims: Dims | None = None,
     static: str | Iterable[str] = (),
     batch_size: int | None = None,
+    store: str | os.PathLike[str] | None = None,
+    check_fingerprint: bool = True,
+    reduce: bool = False,
     progress: bool | None = None,
 ) -> xr.Dataset:
     """Evaluate `fn` at every combination of the axes' values.
 
     `fn` is traced and compiled once for each combination of static values, and vectorised over the
     rest. A cell's key depends only on its repeat and its place on the `independent` axes, so
-    comparisons along the other axes are paired, and no result depends on the batch size.
+    comparisons along the other axes are paired, and results differ only by rounding between
+    batch sizes and devices. Under `jax.distributed`, every process must make the same call.
 
     Args:
         fn: Takes one value of each axis by keyword, and `key=` and `data=` if those are given.
             Returns arrays in a dict or dataclass. Nested names are joined by a dot, and a bare
             array is called `value`.
-        axes: The values of each axis, by name.
+        axes: The values of each axis, by name. Text is static. Axes that move together go under a
+            tuple of names, as in `{("n", "d"): [(10, 5), (40, 20)]}`, on one dimension `n_d`.
         key: One random key.
         repeats: Adds a last dimension `repeat` of this length, along which only the key changes.
         independent: Axes along which the key changes too.
-        data: A pytree of arrays that reaches every cell whole. It goes to the device once.
+        data: A pytree of arrays that reaches every cell whole. It goes to each device once.
         dims: Names for the own axes of results, such as `{"theta": "feature"}`.
-        static: Axes whose values reach `fn` as Python values: shapes, strings, functions.
-        batch_size: The most cells to run at once. By default, as many as fit in about 256 MiB.
-        progress: Whether to draw a bar on standard error. By default, in a terminal or notebook.
+        static: Axes whose values reach `fn` as Python values, such as shapes or functions.
+        batch_size: The most cells to run at once over all devices, each of which takes at least
+            one. By default, what fits their free memory. It is halved if they run out.
+        store: A folder for a Zarr store. Results go there as they finish, and come back lazily. The
+            same call resumes it, more repeats extend it, and any other call is refused.
+        check_fingerprint: False accepts a store although the traced function or the data changed.
+        reduce: Keep only the `mean`, `standard_error`, `count`, `failed` and `infinite` of
+            `summary`, on a last dimension `statistic`. The draws never leave the device.
+        progress: Whether to report on standard error. By default, only when the sweep is slow.
 
     Returns:
         A dataset in which each result has the shape `(*axes, [repeat], *own axes)`.
@@ -63,66 +82,80 @@ def grid(
         {'n': 2, 'repeat': 50}
     """
     plan = make_plan(
-        axes, has_key=key is not None, repeats=repeats, independent=independent, static=static
+        axes,
+        has_key=key is not None,
+        repeats=repeats,
+        independent=independent,
+        static=static,
+        reduce=reduce,
     )
     if batch_size is not None:
         checked_count("batch_size", batch_size)
-    shared = jax.device_put({k: v for k, v in (("key", key), ("data", data)) if v is not None})
+    if store is not None and "://" in str(store):
+        raise ValueError(f"store must be a folder, not the address {store}: mount the bucket")
+    path = None if store is None else Path(store).expanduser()
+    given = {name: value for name, value in (("key", key), ("data", data)) if value is not None}
+    devices = Devices((plan.traced, given))
+    cells = [Cell(fn, plan, program, devices.shared[1]) for program in plan.programs()]
+    found = variables(plan, [cell.traced.out_info for cell in cells], dims or {})
+    processes, leads = jax.process_count(), jax.process_index() == 0
+    guarded = path is not None or processes > 1
 
-    results: Results | None = None
-    with _progress_bar(progress) as bar:
-        task = bar.add_task("cells", total=math.prod(plan.shape))
-        for program in plan.programs():
-            static_values = {name: plan.static[name][place] for name, place in program.items()}
-            cell = _cell_function(fn, static_values)
-            first = jax.tree.map(lambda x: x[0], plan.inputs(program, np.arange(1)))
-            traced = cell.trace(*first, shared)
-            results = results or Results(plan, traced.out_info, dims or {})
-            results.admit(traced.out_info, static_values)
-            size = batch_size or default_batch_size(traced.jaxpr.jaxpr)
-            for cells, batch in _batches(cell, plan, program, shared, size):
-                results.write(program, cells, batch)
-                bar.advance(task, len(cells))
-    assert results is not None  # there is always at least one program
-    return results.dataset()
+    with ExitStack() as stack:
+        request = stack.enter_context(StopRequest(guarded))
+        sink: Any = None if path else Memory(plan, found)
+        if guarded:
+            call, fingerprint = (
+                _identity.describe(plan, found, key),
+                _identity.fingerprint(cells, data),
+            )
+            own = call | {"repeats": str(repeats), "store": "none" if path is None else "given"}
+            _check_same_everywhere(own | (fingerprint if check_fingerprint else {}))
+
+        def open_sink() -> Any:
+            nonlocal sink
+            if path and leads:
+                from reliability_jax.sweep._store import opened  # Zarr is slow to import
+
+                opening = opened(path, plan, found, call, fingerprint, check_fingerprint)
+                sink = stack.enter_context(opening)
+            return sink and sink.backlog
+
+        backlog = together(open_sink)[0]
+        if path:
+            together(partial(read_record, path))  # all must see the store, to return it
+        recorder = sink and Recorder(plan, found, sink)
+        total = math.prod(plan.shape) * plan.calls_per_cell
+        bar = stack.enter_context(Progress(total, backlog.calls_done, leads and progress))
+        signal = 0
+        for cell in cells:
+            if signal or backlog.complete.issuperset(backlog.tiles(plan, cell.program)):
+                continue
+            executor = Executor(cell, found, devices)
+            choose = partial(executor.choose_calls, batch_size, processes, path is not None)
+            share = min(together(partial(executor.prepare, min(together(choose)))))
+            pieces = backlog.pieces(plan, cell.program, executor.span)
+            signal = run_program(plan, pieces, executor, share, recorder, bar, request)
+    if signal := max(signal, *together(lambda: request.signal)):
+        kept = f"They are in {path}: run the same sweep again to resume."
+        lost = "Without a store they are lost."
+        stop(signal, f"Stopped after {bar.done:,} of {total:,} cells. {kept if path else lost}")
+
+    result = sink.dataset() if path is None else _stored(path, plan, found)
+    if reduce:
+        warn_of_failures(result)
+    return result
 
 
-def _cell_function(fn: Callable[..., Any], static_values: dict[str, Any]) -> Any:
-    @jax.jit
-    def cell(values: dict[str, jax.Array], path: jax.Array, shared: dict[str, Any]) -> Any:
-        if "key" in shared:
-            shared = shared | {"key": cell_key(shared["key"], path)}
-        # JAX would sort a plain dict.
-        return OrderedDict(named_arrays(fn(**static_values, **values, **shared)))
-
-    return cell
+def _check_same_everywhere(own: dict[str, str]) -> None:
+    first, *others = together(lambda: own)
+    for process, other in enumerate(others, 1):
+        if found := _identity.difference(first, other):
+            raise ValueError(f"process {process} was given another sweep than process 0: {found}")
 
 
-def _batches(
-    cell: Any, plan: Plan, program: dict[str, int], shared: dict[str, Any], largest: int
-) -> Iterator[tuple[Any, Any]]:
-    """Each batch's cell numbers and results, with the next batch already computing."""
-    total = plan.cells_per_program
-    size = even_chunk(total, largest)
-    run = jax.jit(jax.vmap(cell, in_axes=(0, 0, None)))
-    waiting = []
-    for start in range(0, total, size):
-        cells = np.arange(start, start + size)
-        # The last batch repeats its last cell, since another shape would compile again.
-        batch = run(*plan.inputs(program, np.minimum(cells, total - 1)), shared)
-        waiting.append((cells[cells < total], batch))
-        if len(waiting) > 1:
-            yield waiting.pop(0)
-    yield from waiting
-
-
-def _progress_bar(show: bool | None) -> Progress:
-    console = Console(stderr=True)
-    visible = console.is_terminal or console.is_jupyter if show is None else show
-    return Progress(
-        *Progress.get_default_columns(),
-        MofNCompleteColumn(),
-        console=console,
-        disable=not visible,
-        redirect_stdout=False,
-    )
+def _stored(path: Path, plan: Plan, found: dict[str, Variable]) -> xr.Dataset:
+    """The same dataset as memory would have given, but lazy."""
+    dataset = load(path).drop_vars(FINISHED)[list(found)].assign_coords(all_coords(plan))
+    dataset.attrs = {}
+    return dataset

@@ -13,45 +13,63 @@ from numpy.typing import NDArray
 from reliability_jax._numerics.checks import checked_count
 
 REPEAT = "repeat"
+FINISHED = "finished"
 _RESERVED = ("key", "data", REPEAT)
+_MAX_COUNT = 2**30  # cells and repeats are numbered in 32 bits, with room for padding
+
+# Mapping is invariant in its keys, which are names or tuples of names.
+Axes = Mapping[Any, Any]
+Program = dict[str, int]
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Every dimension with its labels, `repeat` last, and how each reaches the function."""
+    """The dimensions, `repeat` last unless it is reduced, and how each axis reaches the cell."""
 
-    coords: dict[str, NDArray[Any]]
+    sizes: dict[str, int]
+    dim_of: dict[str, str]
+    labels: dict[str, NDArray[Any]]
     static: dict[str, list[Any]]
     traced: dict[str, NDArray[Any]]
     independent: tuple[str, ...]
+    repeats: int | None
+    reduced: bool
 
     @property
     def shape(self) -> tuple[int, ...]:
         """The length of each dimension."""
-        return tuple(len(labels) for labels in self.coords.values())
+        return tuple(self.sizes.values())
 
     @property
-    def cells_per_program(self) -> int:
-        """The cells that share one combination of static values."""
-        return math.prod(len(v) for name, v in self.coords.items() if name not in self.static)
+    def static_dims(self) -> list[str]:
+        """The dimensions along which the program changes."""
+        return [dim for dim in self.sizes if dim in map(self.dim_of.get, self.static)]
 
-    def programs(self) -> Iterator[dict[str, int]]:
-        """Each combination of places on the static axes."""
-        for places in itertools.product(*(range(len(values)) for values in self.static.values())):
-            yield dict(zip(self.static, places, strict=True))
+    @property
+    def program_shape(self) -> tuple[int, ...]:
+        """The shape in which the cells of one program are numbered."""
+        return tuple(1 if dim in self.static_dims else size for dim, size in self.sizes.items())
 
-    def places(self, program: dict[str, int], cells: NDArray[Any]) -> dict[str, NDArray[Any]]:
-        """Where the numbered cells of a program lie on every dimension."""
-        shape = [1 if name in program else len(labels) for name, labels in self.coords.items()]
-        places = np.unravel_index(cells, shape) if shape else ()
-        return {k: place + program.get(k, 0) for k, place in zip(self.coords, places, strict=True)}
+    @property
+    def calls_per_cell(self) -> int:
+        """How many calls of the function one stored cell stands for."""
+        return self.repeats if self.reduced and self.repeats else 1
 
-    def inputs(self, program: dict[str, int], cells: NDArray[Any]) -> tuple[Any, NDArray[Any]]:
-        """For each cell, its traced values and the path that `cell_key` takes."""
-        places = self.places(program, cells)
-        values = {name: axis[places[name]] for name, axis in self.traced.items()}
-        path = [places.get(REPEAT, 0 * cells), *(places[name] for name in self.independent)]
-        return values, np.stack(path, axis=1).astype(np.uint32)
+    def coords(self) -> dict[str, Any]:
+        """The labels, as xarray takes them."""
+        coords = {name: (self.dim_of[name], labels) for name, labels in self.labels.items()}
+        if REPEAT in self.sizes:
+            coords[REPEAT] = REPEAT, np.arange(self.sizes[REPEAT])
+        return coords
+
+    def programs(self) -> Iterator[Program]:
+        """Each combination of places on the static dimensions."""
+        for places in itertools.product(*(range(self.sizes[dim]) for dim in self.static_dims)):
+            yield dict(zip(self.static_dims, places, strict=True))
+
+    def static_values(self, program: Program) -> dict[str, Any]:
+        """The Python values that a program is compiled for."""
+        return {name: values[program[self.dim_of[name]]] for name, values in self.static.items()}
 
 
 def cell_key(key: jax.Array, path: jax.Array) -> jax.Array:
@@ -62,48 +80,75 @@ def cell_key(key: jax.Array, path: jax.Array) -> jax.Array:
 
 
 def make_plan(
-    axes: Mapping[str, Any],
+    axes: Axes,
     *,
     has_key: bool,
     repeats: int | None,
     independent: str | Iterable[str],
     static: str | Iterable[str],
+    reduce: bool,
 ) -> Plan:
     """Check the arguments of `grid` that describe its cells."""
     if not isinstance(axes, Mapping):
         raise ValueError(f"axes must map names to values, but is a {type(axes).__name__}")
-    for name in axes:
-        if not isinstance(name, str) or name in _RESERVED:
-            raise ValueError(f"an axis cannot be named {name!r}: use text other than {_RESERVED}")
-    independent = _axis_names("independent", independent, axes)
-    static = _axis_names("static", static, axes)
+    columns = [column for name, values in axes.items() for column in _columns(name, values)]
+    names = [name for name, _, _ in columns]
+    names += {dim for name, dim, _ in columns if dim != name}
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise ValueError(f"axes need distinct names: {sorted(twice)} recurs")
+    dim_of = {name: dim for name, dim, _ in columns}
+    independent = {dim_of[name] for name in _axis_names("independent", independent, dim_of)}
+    static = _axis_names("static", static, dim_of)
     if not has_key and (repeats is not None or independent):
         raise ValueError("repeats and independent need a key")
+    if reduce and repeats is None:
+        raise ValueError("reduce needs repeats")
 
-    coords, static_values, traced = {}, {}, {}
-    for name, values in axes.items():
-        if isinstance(values, str) or not np.iterable(values):
-            raise ValueError(f"axis {name!r} must be a sequence of values, but is {values!r}")
-        values = np.asarray(values) if hasattr(values, "dtype") else list(values)
-        if len(values) == 0:
-            raise ValueError(f"axis {name!r} is empty")
-        coords[name] = _labels(values)
-        if name in static:
+    labels = {name: _labels(values) for name, _, values in columns}
+    static_values, traced = {}, {}
+    for name, _, values in columns:
+        if name in static or all(isinstance(value, str) for value in values):
             static_values[name] = values.tolist() if isinstance(values, np.ndarray) else values
         else:
-            traced[name] = _traced_values(name, coords[name])
+            traced[name] = _traced_values(name, labels[name])
+    sizes = {dim: len(values) for _, dim, values in columns}
     if repeats is not None:
-        coords[REPEAT] = np.arange(checked_count("repeats", repeats))
-    return Plan(coords, static_values, traced, independent)
+        repeats = checked_count("repeats", repeats)
+        sizes |= {} if reduce else {REPEAT: repeats}
+    order = tuple(sorted(independent))
+    plan = Plan(sizes, dim_of, labels, static_values, traced, order, repeats, reduce)
+    if max(math.prod(plan.program_shape), plan.calls_per_cell) > _MAX_COUNT:
+        raise ValueError(
+            f"a sweep takes at most {_MAX_COUNT:,} repeats, and as many cells for one static value"
+        )
+    return plan
 
 
-def _axis_names(
-    argument: str, names: str | Iterable[str], axes: Mapping[str, Any]
-) -> tuple[str, ...]:
+def _columns(axis: Any, values: Any) -> list[tuple[str, str, Any]]:
+    """The name, dimension and values of an axis, or of each member of a paired axis."""
+    names = axis if isinstance(axis, tuple) and axis else (axis,)
+    for name in names:
+        if not isinstance(name, str) or name in _RESERVED:
+            raise ValueError(f"an axis cannot be named {name!r}: use text other than {_RESERVED}")
+    if isinstance(values, str) or not np.iterable(values):
+        raise ValueError(f"axis {axis!r} must be a sequence of values, but is {values!r}")
+    values = np.asarray(values) if hasattr(values, "dtype") else list(values)
+    if len(values) == 0:
+        raise ValueError(f"axis {axis!r} is empty")
+    if isinstance(axis, str):
+        return [(axis, axis, values)]
+    for row in values:
+        if isinstance(row, str) or not np.iterable(row) or len(row) != len(names):
+            raise ValueError(f"axis {axis!r} must hold tuples of {len(names)}, but has {row!r}")
+    members = values.T if isinstance(values, np.ndarray) else map(list, zip(*values, strict=True))
+    return [(name, "_".join(names), member) for name, member in zip(names, members, strict=True)]
+
+
+def _axis_names(argument: str, names: str | Iterable[str], axes: Mapping[str, Any]) -> set[str]:
     chosen = {names} if isinstance(names, str) else set(names)
     if unknown := chosen - set(axes):
         raise ValueError(f"{argument} names {sorted(unknown)}, but the axes are {list(axes)}")
-    return tuple(sorted(chosen))
+    return chosen
 
 
 def _labels(values: Any) -> NDArray[Any]:
@@ -117,7 +162,7 @@ def _labels(values: Any) -> NDArray[Any]:
 
 def _traced_values(name: str, labels: NDArray[Any]) -> NDArray[Any]:
     if labels.dtype.kind not in "biuf":
-        raise ValueError(f"axis {name!r} must hold single numbers, or be named in static")
+        raise ValueError(f"axis {name!r} must hold single numbers or text, or be named in static")
     values = labels.astype(jax.dtypes.canonicalize_dtype(labels.dtype))
     if values.dtype.kind in "iu" and (values != labels).any():
         raise ValueError(f"axis {name!r} does not fit {values.dtype}: use floats, or enable x64")

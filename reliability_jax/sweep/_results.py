@@ -1,15 +1,14 @@
-"""Name what a cell returns, and gather it into a dataset."""
+"""Name what a cell returns, and lay it out as the arrays of a dataset."""
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-import xarray as xr
-from numpy.typing import NDArray
 
+from reliability_jax.sweep._moments import EMPTY, STATISTIC, STATISTICS
 from reliability_jax.sweep._plan import Plan
 
 Dims = Mapping[str, str | Sequence[str]]
@@ -38,50 +37,59 @@ def named_arrays(result: Any, name: str = "") -> dict[str, jax.Array]:
     return arrays
 
 
-class Results:
-    """The arrays of a whole sweep, on the host."""
+class Variable(NamedTuple):
+    """One result, as a single cell holds it."""
 
-    def __init__(self, plan: Plan, cell: dict[str, jax.ShapeDtypeStruct], dims: Dims) -> None:
-        if not cell:
-            raise ValueError("fn returned no arrays")
-        if unknown := dims.keys() - cell.keys():
-            raise ValueError(f"dims names {sorted(unknown)}, but fn returns {list(cell)}")
-        self._plan, self._shapes = plan, _shapes(cell)
-        self._dims = {k: _own_dims(k, shape, dims.get(k)) for k, shape in self._shapes.items()}
-        self._check_names()
-        self._arrays = {k: np.empty(plan.shape + v.shape, v.dtype) for k, v in cell.items()}
+    dims: tuple[str, ...]
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    blank: Any  # what an unfinished cell holds
 
-    def admit(self, cell: dict[str, jax.ShapeDtypeStruct], static_values: dict[str, Any]) -> None:
-        """Check another program's results against the first, and widen the dtypes if need be."""
-        if _shapes(cell) != self._shapes:
+
+def variables(plan: Plan, cells: Sequence[dict[str, Any]], dims: Dims) -> dict[str, Variable]:
+    """The results that all the programs agree on, in dtypes wide enough for each."""
+    shapes = _shapes(cells[0])
+    if not shapes:
+        raise ValueError("fn returned no arrays")
+    if unknown := dims.keys() - shapes.keys():
+        raise ValueError(f"dims names {sorted(unknown)}, but fn returns {list(shapes)}")
+    for program, cell in zip(plan.programs(), cells, strict=True):
+        if _shapes(cell) != shapes:
             raise ValueError(
                 f"fn must return the same names and shapes in every cell, but gives "
-                f"{_shapes(cell)} at {static_values} after {self._shapes}"
+                f"{_shapes(cell)} at {plan.static_values(program)} after {shapes}"
             )
-        for name, array in self._arrays.items():
-            self._arrays[name] = array.astype(np.result_type(array, cell[name].dtype), copy=False)
+    found = {}
+    for name, shape in shapes.items():
+        own = tuple(_own_dims(name, shape, dims.get(name)))
+        dtype = np.result_type(*{_portable(name, cell[name].dtype) for cell in cells})
+        if not plan.reduced:
+            found[name] = Variable(own, shape, dtype, np.nan if dtype.kind in "fc" else 0)
+        elif dtype.kind == "c":
+            raise ValueError(f"reduce needs real results, but {name} is complex")
+        else:
+            dtype = np.dtype(float)
+            found[name] = Variable((*own, STATISTIC), (*shape, len(STATISTICS)), dtype, EMPTY)
+    _check_names(plan, found)
+    return found
 
-    def write(self, program: dict[str, int], cells: NDArray[Any], batch: dict[str, Any]) -> None:
-        """Store a batch, less the padding at its end."""
-        places = (0 * cells, *self._plan.places(program, cells).values())
-        for name, values in batch.items():
-            self._arrays[name][None][places] = np.asarray(values)[: len(cells)]
 
-    def dataset(self) -> xr.Dataset:
-        """The labelled results."""
-        coords = self._plan.coords
-        variables = {k: ((*coords, *self._dims[k]), array) for k, array in self._arrays.items()}
-        return xr.Dataset(variables, coords)
+def _portable(name: str, dtype: Any) -> np.dtype[Any]:
+    """Zarr and pandas know neither bfloat16 nor the types that are narrower still."""
+    if jnp.issubdtype(dtype, jax.dtypes.prng_key):
+        raise ValueError(f"{name} is a random key: return its jax.random.key_data")
+    return dtype if dtype.isbuiltin == 1 else np.dtype(np.float32)
 
-    def _check_names(self) -> None:
-        lengths: dict[str, int] = {}
-        for name, dims in self._dims.items():
-            for dim, length in zip(dims, self._shapes[name], strict=True):
-                if lengths.setdefault(dim, length) != length:
-                    raise ValueError(f"dimension {dim!r} has lengths {lengths[dim]} and {length}")
-        names = [*self._plan.coords, *self._dims, *lengths]
-        if twice := {name for name in names if names.count(name) > 1}:
-            raise ValueError(f"axes, results and dims need distinct names: {sorted(twice)} recurs")
+
+def _check_names(plan: Plan, found: dict[str, Variable]) -> None:
+    lengths: dict[str, int] = {}
+    for variable in found.values():
+        for dim, length in zip(variable.dims, variable.shape, strict=True):
+            if lengths.setdefault(dim, length) != length:
+                raise ValueError(f"dimension {dim!r} has lengths {lengths[dim]} and {length}")
+    names = [*{*plan.sizes, *plan.labels}, *found, *lengths]
+    if twice := {name for name in names if names.count(name) > 1}:
+        raise ValueError(f"axes, results and dims need distinct names: {sorted(twice)} recurs")
 
 
 def _shapes(cell: dict[str, jax.ShapeDtypeStruct]) -> dict[str, tuple[int, ...]]:

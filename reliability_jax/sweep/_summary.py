@@ -9,7 +9,8 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from reliability_jax._numerics import checks
-from reliability_jax.sweep._plan import REPEAT
+from reliability_jax.sweep._moments import STATISTIC, STATISTICS, is_flag
+from reliability_jax.sweep._plan import FINISHED, REPEAT
 
 
 def summary(dataset: xr.Dataset, *, quantiles: Sequence[float] = (0.05, 0.5, 0.95)) -> xr.Dataset:
@@ -23,8 +24,10 @@ def summary(dataset: xr.Dataset, *, quantiles: Sequence[float] = (0.05, 0.5, 0.9
     - `count`: the other repeats.
     - `infinite`: those of them that are infinite. They stay in, as an infinite risk is a result.
 
+    The unfinished cells of a store are in none of these, and are warned of.
+
     Args:
-        dataset: What `grid` returned. Without repeats, each cell counts as one.
+        dataset: What `grid` or `load` returned. Without repeats, each cell counts as one.
         quantiles: Levels between 0 and 1.
 
     Example:
@@ -34,9 +37,19 @@ def summary(dataset: xr.Dataset, *, quantiles: Sequence[float] = (0.05, 0.5, 0.9
         0
     """
     checks.require("quantiles", quantiles, checks.PROBABILITY)
+    if STATISTIC in dataset.dims:
+        raise ValueError("these results are already reduced to statistics")
     if REPEAT not in dataset.dims:
         dataset = dataset.expand_dims(REPEAT)
-    flags = [v.astype(bool) & v.notnull() for k, v in dataset.items() if _is_flag(str(k))]
+    unfinished: Any = 0
+    if FINISHED in dataset.coords:
+        finished = dataset[FINISHED].drop_vars(FINISHED).load()
+        dataset = dataset.drop_vars(FINISHED).where(finished)
+        unfinished = ~finished if REPEAT not in finished.dims else (~finished).sum(REPEAT)
+        if total := int(unfinished.sum()):
+            message = f"{total:,} cells are unfinished, and were left out"
+            warnings.warn(message, RuntimeWarning, stacklevel=2)
+    flags = [v.astype(bool) & v.notnull() for k, v in dataset.items() if is_flag(str(k))]
     labels = ["mean", "standard_error", *(f"q{100 * q:02g}" for q in quantiles)]
 
     def summarise(variable: xr.DataArray) -> xr.DataArray:
@@ -49,20 +62,21 @@ def summary(dataset: xr.Dataset, *, quantiles: Sequence[float] = (0.05, 0.5, 0.9
             variable if REPEAT in variable.dims else variable.expand_dims(REPEAT),
             kwargs={"quantiles": quantiles},
             input_core_dims=[[REPEAT]],
-            output_core_dims=[["statistic"]],
+            output_core_dims=[[STATISTIC]],
         )
 
-    result = dataset.map(summarise).assign_coords(
-        statistic=[*labels, "count", "failed", "infinite"]
-    )
-    counts = {name: int(total) for name, total in result.sel(statistic="failed").sum().items()}
-    if failures := ", ".join(f"{count} of {name}" for name, count in counts.items() if count):
-        warnings.warn(f"failed cells were left out: {failures}", RuntimeWarning, stacklevel=2)
+    result = dataset.map(summarise).assign_coords({STATISTIC: [*labels, *STATISTICS[2:]]})
+    with xr.set_options(keep_attrs=True):
+        result = result - unfinished * (result[STATISTIC] == "failed")
+    warn_of_failures(result)
     return result
 
 
-def _is_flag(name: str) -> bool:
-    return name == "ok" or name.endswith((".ok", "_ok"))
+def warn_of_failures(statistics: xr.Dataset) -> None:
+    """Say which results left failed repeats out of their statistics."""
+    counts = {name: int(v.sel({STATISTIC: "failed"}).sum()) for name, v in statistics.items()}
+    if failures := ", ".join(f"{count} of {name}" for name, count in counts.items() if count):
+        warnings.warn(f"failed cells were left out: {failures}", RuntimeWarning, stacklevel=3)
 
 
 def _statistics(values: NDArray[Any], quantiles: Sequence[float]) -> NDArray[Any]:

@@ -1,5 +1,7 @@
 import dataclasses
 import logging
+import re
+import sys
 
 import jax
 import jax.numpy as jnp
@@ -9,6 +11,7 @@ import xarray as xr
 
 import reliability_jax as rj
 from reliability_jax._numerics.memory import default_batch_size
+from reliability_jax.sweep._executor import Devices
 
 AXES = {"a": [1.0, 2.0, 3.0], "size": [2, 5], "b": np.array([10, 20])}
 
@@ -64,7 +67,7 @@ def test_one_trace_and_one_compilation_for_each_static_value(caplog):
         axes = {"x": np.arange(7.0), "method": ["sin", "cos"]}
         result = rj.sweep.grid(fn, axes, static=["method"], batch_size=3)
     assert traced == ["sin", "cos"]
-    assert sum("Finished XLA compilation of jit(cell)" in m for m in caplog.messages) == 2
+    assert sum("Finished XLA compilation of jit(cells)" in m for m in caplog.messages) == 2
     np.testing.assert_allclose(result["y"].sel({"method": "cos"}), np.cos(np.arange(7)))
 
 
@@ -133,7 +136,7 @@ def test_progress_goes_to_standard_error(capsys, progress, shown):
         ({"independent": "c"}, r"independent names \['c'\]"),
         ({"axes": AXES | {"a": []}}, "axis 'a' is empty"),
         ({"axes": AXES | {"a": 1.0}}, "axis 'a' must be a sequence"),
-        ({"axes": AXES | {"a": ["x"]}}, "named in static"),
+        ({"axes": AXES | {"a": ["x", None]}}, "named in static"),
         ({"axes": AXES | {"a": np.ones((2, 2))}}, "single numbers"),
         ({"axes": AXES | {"repeat": [1]}}, "cannot be named 'repeat'"),
         ({"dims": {"sum": "k"}}, r"its shape is \(\)"),
@@ -162,3 +165,88 @@ def test_bad_results(fn, message):
 def test_integers_that_would_wrap_are_refused():
     with jax.enable_x64(False), pytest.raises(ValueError, match="does not fit int32"):
         rj.sweep.grid(lambda n: n, {"n": [2**31]})
+
+
+def test_text_is_static_and_paired_axes_move_together():
+    def fn(link, n, scale, key):
+        return {"y": getattr(jnp, link)(scale) * jnp.ones(n).sum(), "u": jax.random.uniform(key)}
+
+    axes = {("n", "scale"): [(2, 0.5), (3, 1.5), (3, 2.0)], "link": ["exp", "log"]}
+    result = rj.sweep.grid(fn, axes, static="n", independent="scale", key=jax.random.key(0))
+    assert result["y"].dims == ("n_scale", "link")
+    np.testing.assert_allclose(result["y"][:, 1], result["n"] * np.log(result["scale"]))
+    assert len(np.unique(result["u"])) == 3
+    assert {"n", "scale", "link"} < set(rj.report.tidy(result))
+    with pytest.raises(ValueError, match="tuples of 2"):
+        rj.sweep.grid(fn, {("n", "scale"): [(1, 2), (3,)]})
+    with pytest.raises(ValueError, match="distinct names"):
+        rj.sweep.grid(fn, {("n", "scale"): [(1, 2)], "n": [1]})
+
+
+def test_keys_are_the_documented_ones():
+    key = jax.random.key(5)
+    fn = lambda z, a, key: jax.random.key_data(key)  # noqa: E731
+    result = rj.sweep.grid(
+        fn, {"z": [0, 0], "a": [0] * 3}, key=key, repeats=4, independent=["z", "a"]
+    )
+    for place in (3, 2, 1):
+        key = jax.random.fold_in(key, place)
+    np.testing.assert_array_equal(result["value"][1, 2, 3], jax.random.key_data(key))
+
+
+@pytest.mark.parametrize("batch_size", [None, 1, 7, 100])
+def test_reducing_on_the_device_equals_the_summary_of_the_draws(batch_size):
+    def fn(a, key):
+        u = jax.random.uniform(key, (2, 3))
+        return {
+            "far": 1e8 + u,
+            "often_nan": jnp.log(u[0, 0] - a),
+            "infinite": 1 / jnp.floor(9 * u[0, 1]),
+            "whole": u[1, 1] > 0.5,
+            "ok": u[1] > 0.05,
+        }
+
+    options = {"key": jax.random.key(0), "repeats": 41, "dims": {"far": ("i", "j"), "ok": "j"}}
+    axes = {"a": [0.0, 0.5, 0.96, 1.0]}
+    with pytest.warns(RuntimeWarning, match="failed cells") as said:
+        reduced = rj.sweep.grid(fn, axes, reduce=True, batch_size=batch_size, **options)
+    with pytest.warns(RuntimeWarning, match=str(said[0].message)):
+        summary = rj.sweep.summary(rj.sweep.grid(fn, axes, **options), quantiles=[])
+    # Flags are reduced in float32.
+    xr.testing.assert_allclose(reduced, summary, rtol=1e-6)
+
+
+def test_batches_follow_the_free_memory(monkeypatch):
+    sizes, compile_ = [], Devices.compile
+
+    def spy(self, cells, rows_each):
+        sizes.append(rows_each)
+        return compile_(self, cells, rows_each)
+
+    def run_with(free, **options):
+        monkeypatch.setattr(Devices, "free_bytes", lambda _: free)
+        rj.sweep.grid(lambda a: jnp.full(1000, a), {"a": np.arange(500.0)}, **options)
+        return sizes[-1] * 8000
+
+    monkeypatch.setattr(Devices, "compile", spy)
+    assert run_with(10**9) * jax.local_device_count() >= 500 * 8000
+    assert 50_000 < run_with(10**6) <= 400_000
+    assert 50_000 < run_with(10**6, batch_size=500) <= 800_000
+    with pytest.raises(MemoryError, match="a single cell does not fit"):
+        run_with(7000)
+
+
+def test_a_log_file_gets_whole_lines_with_the_rate_and_the_time_left(capsys, monkeypatch):
+    monkeypatch.setattr("reliability_jax.sweep._progress._LOG_SECONDS", 0)
+    run(batch_size=12)
+    lines = capsys.readouterr().err.split("\n")
+    assert re.fullmatch(r"12/48 cells \(25%\), +[\d.]+k?/s, [\d:]+ left", lines[0])
+    assert lines[-2].startswith("48/48")
+
+
+def test_a_notebook_gets_one_line_that_is_redrawn(capsys, monkeypatch):
+    monkeypatch.setitem(sys.modules, "ipykernel", object())
+    run(progress=True)
+    drawn = capsys.readouterr().err
+    assert (drawn.count("\n"), drawn.count("\x1b")) == (1, 0)
+    assert "48/48" in drawn.split("\r")[-1]

@@ -1,0 +1,99 @@
+"""The format of a store: a Zarr 3 group that xarray reads, with our record in its attributes."""
+
+import tempfile
+import warnings
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import zarr
+from zarr.codecs import Crc32cCodec, ZstdCodec
+
+from reliability_jax import __version__
+from reliability_jax.sweep._identity import storable
+from reliability_jax.sweep._load import FORMAT_VERSION, RECORD
+from reliability_jax.sweep._plan import FINISHED, Plan
+from reliability_jax.sweep._recorder import all_coords
+from reliability_jax.sweep._results import Variable
+from reliability_jax.sweep._tiles import tile_shape
+
+_LABELS_IN_A_CHUNK = 2**16
+
+
+def this_run() -> dict[str, Any]:
+    """The software and hardware that are about to write."""
+    versions = {name: version(name) for name in ("jax", "jaxlib", "numpy", "zarr")}
+    return {
+        "versions": {"reliability-jax": __version__, **versions},
+        "device": jax.local_devices()[0].device_kind,
+        "devices": jax.device_count(),
+        "processes": jax.process_count(),
+    }
+
+
+def create(path: Path, plan: Plan, found: dict[str, Variable], record: dict[str, Any]) -> None:
+    """Make an empty store beside the path and move it there, so that no half of one is left."""
+    for name in [*found, *plan.labels]:
+        if name in (FINISHED, "zarr.json") or name.startswith(("__", ".")) or {*name} & {*"/\\ "}:
+            raise ValueError(f"a store cannot hold an axis or a result named {name!r}")
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
+        group = zarr.create_group(Path(scratch, "store"), zarr_format=3)
+        tile, dims = tile_shape(plan, found), tuple(plan.sizes)
+        for name, v in found.items():
+            chunks = tile + tuple(max(length, 1) for length in v.shape)
+            fill = np.nan if v.dtype.kind in "fc" else 0
+            _array(group, name, dims + v.dims, plan.shape + v.shape, chunks, v.dtype, fill)
+        dtype = np.uint32 if plan.reduced else bool
+        _array(group, FINISHED, dims, plan.shape, tile, dtype, 0, ZstdCodec(level=1))
+        for name, (dim, labels) in all_coords(plan).items():
+            labels = storable(labels)
+            kind, fill = (str, "") if labels.dtype == object else (labels.dtype, 0)
+            chunks = (_LABELS_IN_A_CHUNK,)
+            _array(group, name, (dim,), labels.shape, chunks, kind, fill, ZstdCodec(level=1))
+        paired = [name for name, dim in plan.dim_of.items() if name != dim]
+        group.attrs["coordinates"] = " ".join([FINISHED, *paired])
+        update(group, plan, {"format_version": FORMAT_VERSION, **record})
+        try:
+            Path(scratch, "store").rename(path)
+        except OSError:
+            if not (path / "zarr.json").exists():  # else another writer was first
+                raise
+
+
+def update(group: Any, plan: Plan, record: dict[str, Any]) -> None:
+    """Grow the arrays to the plan, and write the labels and the record. Safe to do again."""
+    for _, array in group.arrays():
+        sides = zip(array.metadata.dimension_names or (), array.shape, strict=True)
+        if (shape := tuple(plan.sizes.get(dim, length) for dim, length in sides)) != array.shape:
+            array.resize(shape)
+    for name, (_, labels) in all_coords(plan).items():
+        array, labels = group[name], storable(labels)
+        try:
+            if np.array_equal(array[...].astype(labels.dtype), labels, labels.dtype.kind == "f"):
+                continue
+        except (ValueError, RuntimeError):
+            for chunk in Path(group.store.root, name, "c").iterdir():
+                chunk.unlink()
+        array[...] = labels
+    group.attrs[RECORD] = record
+    with warnings.catch_warnings():
+        # xarray warns of a store without it, and Zarr of a store with it.
+        warnings.filterwarnings("ignore", "Consolidated metadata")
+        zarr.consolidate_metadata(group.store)
+
+
+def _array(
+    group: Any, name: str, dims: Any, shape: Any, chunks: Any, dtype: Any, fill: Any, *packing: Any
+) -> None:
+    group.create_array(
+        name,
+        shape=shape,
+        chunks=chunks,
+        dtype=dtype,
+        fill_value=fill,
+        dimension_names=dims,
+        compressors=[*packing, Crc32cCodec()],
+    )

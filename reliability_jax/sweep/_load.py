@@ -1,0 +1,42 @@
+"""Open a store for reading."""
+
+import json
+import os
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+FORMAT_VERSION = 1
+RECORD = "reliability_jax"
+
+
+def load(store: str | os.PathLike[str]) -> xr.Dataset:
+    """Open a sweep's store lazily, finished or not, without running anything.
+
+    The coordinate `finished` marks the cells that hold results; where repeats were reduced, it
+    counts those that are in. The attribute `reliability_jax` is the store's record.
+
+    Example:
+        >>> _ = rj.sweep.grid(lambda a: a * a, {"a": [2, 3]}, store=scratch / "squares.zarr")
+        >>> rj.sweep.load(scratch / "squares.zarr")["finished"].values
+        array([ True,  True])
+    """
+    read_record(Path(store))
+    return xr.open_zarr(store, chunks=None, decode_times=False, decode_timedelta=False)
+
+
+def read_record(path: Path) -> dict[str, Any]:
+    """The record of a store that this version can read."""
+    if not path.exists():
+        raise FileNotFoundError(f"there is no store at {path}")
+    try:
+        record = json.loads((path / "zarr.json").read_bytes())["attributes"][RECORD]
+        found = record["format_version"]
+    except (FileNotFoundError, NotADirectoryError, ValueError, KeyError, TypeError):
+        raise ValueError(
+            f"{path} is not a sweep store, or its zarr.json is damaged. It was left as it is"
+        ) from None
+    if found > FORMAT_VERSION:
+        raise ValueError(f"{path} has format {found}, which needs a newer reliability-jax")
+    return record

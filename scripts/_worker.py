@@ -1,0 +1,73 @@
+"""A sweep in a process of its own, for the drills: `python _worker.py OPTIONS_AS_JSON`."""
+
+import json
+import resource
+import sys
+import time
+from pathlib import Path
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import reliability_jax as rj
+
+AXES = {"link": ["sin", "tanh"], "scale": np.linspace(0.5, 2, 7)}
+REPEATS = 29
+
+
+def sweep(
+    log: str | None = None, pause: float = 0, fill_disk_at: int | None = None, **options: Any
+) -> Any:
+    """`log` gets the number of each cell that is computed, and each batch takes `pause` longer."""
+    numbers = np.arange(2 * 7 * REPEATS).reshape(2, 7, REPEATS)
+    key = jax.random.key(7)
+    keys = jax.vmap(lambda repeat: jax.random.fold_in(key, repeat))(jnp.arange(REPEATS))
+    tags = jax.vmap(jax.random.bits)(keys)
+
+    def note(cells: Any) -> Any:
+        time.sleep(pause)
+        if log:
+            with Path(log).open("a") as file:
+                file.write("".join(f"{cell}\n" for cell in np.ravel(cells)))
+        if fill_disk_at in np.ravel(cells):
+            resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        return cells
+
+    def cell(link: str, scale: jax.Array, key: jax.Array, data: Any) -> dict[str, jax.Array]:
+        repeat = jnp.argmax(data == jax.random.bits(key))
+        column = jnp.argmin(abs(scale - AXES["scale"]))
+        number = jnp.asarray(numbers[int(link == "tanh")], jnp.int32)[column, repeat]
+        draws = getattr(jnp, link)(scale * jax.random.normal(key, (50, 3)))
+        return {
+            "number": jax.pure_callback(note, number, number, vmap_method="broadcast_all"),
+            "key": jax.random.key_data(key),
+            "mean": draws.mean(axis=0),
+            "often_nan": jnp.log(draws[0, 0]),
+        }
+
+    return rj.sweep.grid(cell, AXES, key=key, repeats=REPEATS, data=tags, **options)
+
+
+def main(
+    out: str, devices: int = 1, port: int | None = None, process: int = 0, **options: Any
+) -> None:
+    """Run the sweep, as one of two processes if there is a port, and save its arrays."""
+    jax.config.update("jax_platforms", "cpu")
+    jax.config.update("jax_num_cpu_devices", devices)
+    if port:
+        address = f"127.0.0.1:{port}"
+        jax.distributed.initialize(
+            address,
+            2,
+            process,
+            coordinator_bind_address=address,
+            cluster_detection_method="deactivate",
+            heartbeat_timeout_seconds=20,
+        )
+    np.savez(out, **{name: values.values for name, values in sweep(**options).items()})
+
+
+if __name__ == "__main__":
+    main(**json.loads(sys.argv[1]))

@@ -1,0 +1,259 @@
+import errno
+import json
+import shutil
+import tracemalloc
+import warnings
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import xarray as xr
+import zarr
+
+import reliability_jax as rj
+from reliability_jax.sweep._recorder import Recorder
+
+FIXTURES = Path(__file__).with_name("stores")
+AXES = {"link": ["sin", "cos"], ("a", "b"): [(1.0, 2), (3.0, 4), (5.0, 6)]}
+
+
+def cell(link, a, b, key, data):
+    u = jax.random.uniform(key, (2,), jnp.float32)
+    return {"y": getattr(jnp, link)(a * u) + data["shift"], "b2": 2 * b, "nan": jnp.nan * a}
+
+
+def run(store=None, fn=cell, axes=AXES, **options):
+    defaults = {"key": jax.random.key(3), "repeats": 20, "data": {"shift": np.float32(1)}}
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "failed cells")
+        return rj.sweep.grid(fn, axes, store=store, dims={"y": "k"}, **defaults | options)
+
+
+def contents(folder):
+    return {p: p.read_bytes() for p in folder.rglob("*") if p.is_file() and p.name != "lock"}
+
+
+@pytest.fixture
+def store(tmp_path):
+    return tmp_path / "deep" / "sweep.zarr"
+
+
+@pytest.fixture
+def rows(monkeypatch):
+    """The number of rows in each piece that is computed."""
+    seen, add = [], Recorder.add
+
+    def spy(self, pieces, *rest):
+        seen.extend(len(piece.rows) for piece in pieces)
+        add(self, pieces, *rest)
+
+    monkeypatch.setattr(Recorder, "add", spy)
+    return seen
+
+
+def fail_to_write(monkeypatch, name, after):
+    """The disk fills when this array's chunks have been written so many times."""
+    write, count = zarr.Array.__setitem__, iter(range(after))
+
+    def full(self, *arguments):
+        if self.basename == name and next(count, None) is None:
+            raise OSError(errno.ENOSPC, "No space left on device")
+        write(self, *arguments)
+
+    monkeypatch.setattr(zarr.Array, "__setitem__", full)
+
+
+def test_a_store_equals_memory_and_plain_xarray_reads_it(store):
+    expected = run()
+    xr.testing.assert_identical(run(store), expected)
+    with warnings.catch_warnings(action="error"):
+        plain = xr.open_zarr(store)
+    assert plain["finished"].all()
+    assert plain["link"].values.tolist() == ["sin", "cos"]
+    np.testing.assert_array_equal(plain["y"].sel(link="cos"), expected["y"].sel(link="cos"))
+    assert plain["a"].dims == ("a_b",)
+    record = plain.attrs["reliability_jax"]
+    assert record["format_version"] == 1
+    assert record["runs"][0]["versions"]["jax"] == jax.__version__
+    assert record["runs"][0]["device"] == jax.devices()[0].device_kind
+
+
+def test_a_finished_store_computes_nothing_and_more_repeats_only_the_rest(store, rows):
+    run(store, repeats=3)
+    rows.clear()
+    run(store, repeats=3)
+    assert sum(rows) == 0
+    grown = run(store, repeats=50, batch_size=7)
+    assert sum(rows) == 6 * 47
+    xr.testing.assert_allclose(grown, run(repeats=50), 1e-6)
+
+
+def other_constant(link, a, b, key, data):
+    return cell(link, a + 1e-9, b, key, data)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"axes": AXES | {"link": ["sin", "tan"]}}, "axis 'link' was .*cos.*, and is .*tan"),
+        ({"axes": dict(reversed(AXES.items()))}, "dimensions was"),
+        ({"key": jax.random.key(4)}, r"key was .*\[0, 3\]"),
+        ({"repeats": 19}, "it has 20 repeats"),
+        ({"independent": "a"}, "independent was"),
+        ({"reduce": True}, "dimensions was"),
+        ({"data": {"shift": np.float64(1)}, "axes": AXES | {("a", "b"): [(1, 2)]}}, "axis 'a'"),
+        ({"fn": lambda **given: cell(**given) | {"z": 1}}, "results was"),
+        ({"fn": lambda **given: cell(**given) | {"b2": 1.5}}, "'b2' was int64, and is float64"),
+        ({"fn": other_constant}, "the function differs"),
+        ({"data": {"shift": np.float32(2)}}, r"data\['shift'\] differs"),
+    ],
+)
+def test_another_call_is_refused_and_only_the_fingerprint_gives_way(store, options, message):
+    expected = run(store).load()
+    before = contents(store)
+    with pytest.raises(ValueError, match=message):
+        run(store, **options)
+    assert contents(store) == before
+    if "differs" in message:
+        xr.testing.assert_identical(run(store, check_fingerprint=False, **options), expected)
+        assert len(rj.sweep.load(store).attrs["reliability_jax"]["runs"]) == 2
+    else:
+        with pytest.raises(ValueError, match=message):
+            run(store, check_fingerprint=False, **options)
+
+
+def test_the_fingerprint_sees_arrays_deep_inside_and_not_names(store):
+    def made(table):
+        inner = jax.jit(lambda i: jax.lax.cond(i > 0, lambda: jnp.asarray(table)[i], lambda: 0.0))
+        return lambda i: jax.nn.relu(inner(i))
+
+    table = np.arange(5000.0)
+    rj.sweep.grid(made(table), {"i": [1, 2]}, store=store)
+    rj.sweep.grid(made(table.copy()), {"i": [1, 2]}, store=store)
+    with pytest.raises(ValueError, match="the function differs"):
+        rj.sweep.grid(made(np.where(table == 2500, 0, table)), {"i": [1, 2]}, store=store)
+
+
+@pytest.mark.parametrize("kind", ["folder", "file", "zarr"])
+def test_what_is_not_ours_is_left_alone(tmp_path, kind):
+    path = tmp_path / "theirs"
+    if kind == "zarr":
+        zarr.create_group(path)
+    elif kind == "folder":
+        path.mkdir()
+        (path / "notes.txt").write_text("mine")
+    else:
+        path.write_text("mine")
+    before = contents(tmp_path)
+    with pytest.raises(ValueError, match="not a sweep store"):
+        run(path)
+    assert contents(tmp_path) == before
+
+
+def test_an_empty_folder_becomes_a_store_and_a_newer_format_is_refused(tmp_path):
+    run(tmp_path)
+    document = json.loads((tmp_path / "zarr.json").read_text())
+    document["attributes"]["reliability_jax"]["format_version"] = 99
+    (tmp_path / "zarr.json").write_text(json.dumps(document))
+    for opening in (run, rj.sweep.load):
+        with pytest.raises(ValueError, match="needs a newer"):
+            opening(tmp_path)
+
+
+def test_a_full_disk_leaves_unfinished_cells_that_differ_from_nan(store, monkeypatch, rows):
+    with monkeypatch.context() as patch:
+        fail_to_write(patch, "y", after=2)
+        with pytest.raises(OSError, match=r"No space left.*again to resume") as caught:
+            run(store, batch_size=20)
+    assert caught.value.errno == errno.ENOSPC
+    partial = rj.sweep.load(store)
+    assert int(partial["finished"].sum()) == 40
+    with pytest.warns(RuntimeWarning) as said:
+        summary = rj.sweep.summary(partial).sum(["link", "a_b"])
+    assert "80 cells are unfinished" in str(said[0].message)
+    assert summary["nan"].sel(statistic=["count", "failed"]).values.tolist() == [0, 40]
+    assert summary["b2"].sel(statistic=["count", "failed"]).values.tolist() == [40, 0]
+    rows.clear()
+    result = run(store)
+    assert sum(rows) == 80
+    xr.testing.assert_allclose(result, run(), 1e-6)
+
+
+@pytest.mark.parametrize("chunk", ["y/c/1/1/0/0", "nan/c/1/1/0", "finished/c/1/1/0"])
+@pytest.mark.parametrize("harm", ["halved", "emptied", "flipped", "deleted"])
+def test_a_damaged_chunk_is_computed_again(store, rows, chunk, harm):
+    expected, file = run(store).load(), store / chunk
+    whole = file.read_bytes()
+    file.unlink()
+    if harm != "deleted":
+        harmed = {"halved": whole[: len(whole) // 2], "flipped": bytes([whole[0] ^ 1]) + whole[1:]}
+        file.write_bytes(harmed.get(harm, b""))
+    rows.clear()
+    with warnings.catch_warnings(record=True, action="always") as said:
+        xr.testing.assert_identical(run(store), expected)
+    assert sum(rows) == 20
+    assert len(said) == (0 if chunk.startswith("finished") and harm == "deleted" else 1)
+
+
+def test_damaged_labels_are_written_again(store):
+    run(store)
+    (store / "link/c/0").write_bytes(b"x")
+    (store / "a/c/0").unlink()
+    run(store)
+    assert rj.sweep.load(store)["link"].values.tolist() == ["sin", "cos"]
+    assert rj.sweep.load(store)["a"].values.tolist() == [1, 3, 5]
+
+
+@pytest.mark.parametrize("name", ["b2", "y", "finished"])
+def test_statistics_survive_a_write_that_stops_half_way_and_grow(store, monkeypatch, name):
+    run(store, reduce=True, repeats=5)
+    with monkeypatch.context() as patch:
+        fail_to_write(patch, name, after=0)
+        with pytest.raises(OSError, match="No space"):
+            run(store, reduce=True, repeats=20, batch_size=4)
+    result = run(store, reduce=True, repeats=33, batch_size=9)
+    xr.testing.assert_allclose(result, run(reduce=True, repeats=33), 1e-5)
+    assert (rj.sweep.load(store)["finished"] == 33).all()
+
+
+def test_results_pass_through_little_memory_and_come_back_lazily(store):
+    def wide(a):
+        return jnp.full(2**16, a, jnp.float32)
+
+    rj.sweep.grid(wide, {"a": [0]}, store=store.with_name("imports"))
+    tracemalloc.start()
+    result = rj.sweep.grid(wide, {"a": np.arange(400)}, store=store, batch_size=4)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < result.nbytes / 4
+    assert (result["value"].sel(a=377) == 377).all()
+
+
+def test_odd_sweeps(tmp_path):
+    alone = rj.sweep.grid(lambda: {"x": 1.5, "none": jnp.ones(0)}, {}, store=tmp_path / "a")
+    assert alone["x"].item() == 1.5
+    for _ in range(2):
+        axes = {"f": [jnp.sin, lambda x: x], "shape": [(1, 2), None]}
+        fn = lambda f, shape: f(jnp.bfloat16(0))  # noqa: E731
+        result = rj.sweep.grid(fn, axes, static=axes, store=tmp_path / "b")
+    assert result["value"].dtype == np.float32
+    assert rj.sweep.load(tmp_path / "b")["shape"].values.tolist() == ["(1, 2)", "None"]
+    with pytest.raises(ValueError, match="cannot hold"):
+        rj.sweep.grid(lambda: {"../x": 1}, {}, store=tmp_path / "c")
+    with pytest.raises(ValueError, match="not the address"):
+        rj.sweep.grid(lambda: 1, {}, store="gs://bucket/c")
+
+
+@pytest.mark.parametrize("reduce", [False, True])
+def test_stores_of_format_1_open_and_grow(tmp_path, reduce):
+    """These were written by `run(repeats=4)`, and must never be written again."""
+    store = shutil.copytree(FIXTURES / f"1{'-reduced' * reduce}.zarr", tmp_path / "old.zarr")
+    stored, expected = rj.sweep.load(store), run(repeats=4, reduce=reduce)
+    assert stored["finished"].all()
+    for name in expected:
+        np.testing.assert_allclose(stored[name], expected[name], rtol=1e-5)
+    # Another JAX may trace another program.
+    grown = run(store, repeats=6, reduce=reduce, check_fingerprint=False)
+    xr.testing.assert_allclose(grown, run(repeats=6, reduce=reduce), 1e-5)
