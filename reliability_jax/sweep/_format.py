@@ -11,7 +11,6 @@ import numpy as np
 import zarr
 from zarr.codecs import Crc32cCodec, ZstdCodec
 
-from reliability_jax import __version__
 from reliability_jax.sweep._identity import storable
 from reliability_jax.sweep._load import FORMAT_VERSION, RECORD
 from reliability_jax.sweep._plan import FINISHED, Plan
@@ -24,9 +23,9 @@ _LABELS_IN_A_CHUNK = 2**16
 
 def this_run() -> dict[str, Any]:
     """The software and hardware that are about to write."""
-    versions = {name: version(name) for name in ("jax", "jaxlib", "numpy", "zarr")}
+    packages = "reliability-jax", "jax", "jaxlib", "numpy", "zarr"
     return {
-        "versions": {"reliability-jax": __version__, **versions},
+        "versions": {name: version(name) for name in packages},
         "device": jax.local_devices()[0].device_kind,
         "devices": jax.device_count(),
         "processes": jax.process_count(),

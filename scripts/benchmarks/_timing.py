@@ -2,7 +2,9 @@
 
 import os
 import platform
+import resource
 import statistics
+import sys
 import time
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -47,6 +49,12 @@ def report_race(name: str, timing: Timing, peer: float, target: float) -> None:
         f"{ratio:.1f} x (at least {target:g})  {verdict(ratio >= target)}",
         flush=True,
     )
+
+
+def peak_megabytes() -> float:
+    """The most memory that this process has held (Linux and macOS)."""
+    unit = 1 if sys.platform == "darwin" else 1024
+    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
 
 
 def machine() -> str:

@@ -1,6 +1,5 @@
 """Peak memory of three large jobs, each as a whole process (Linux and macOS)."""
 
-import resource
 import subprocess
 import sys
 import time
@@ -8,7 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from _timing import verdict
+from _timing import peak_megabytes, verdict
 
 import reliability_jax as rj
 
@@ -49,10 +48,7 @@ def measure(name: str) -> None:
     """Run one job here."""
     start = time.perf_counter()
     assert all(jnp.isfinite(leaf).all() for leaf in jax.tree.leaves(JOBS[name](jax.random.key(0))))
-    seconds = time.perf_counter() - start
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (
-        1e6 if sys.platform == "darwin" else 1e6 / 1024
-    )
+    seconds, peak = time.perf_counter() - start, peak_megabytes()
     print(f"{name}: {seconds:.0f} s, {peak:.0f} MB (under 2 GB)  {verdict(peak < 2000)}")
 
 

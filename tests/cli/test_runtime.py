@@ -1,0 +1,107 @@
+"""Stores, the compilation cache and several processes, as the command offers them."""
+
+import os
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from typer.testing import CliRunner
+
+import reliability_jax as rj
+from reliability_jax.cli import app
+from reliability_jax.sweep._executor import Executor
+
+SMALL = ["sweep", "--n", "8", "--d", "2,8,20", "--ridge", "0.5,1", "--trials", "5"]
+COMMAND = [sys.executable, "-m", "reliability_jax", *SMALL]
+
+
+@pytest.fixture(autouse=True)
+def _in_an_empty_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+
+def sweep(*arguments):
+    return CliRunner().invoke(app, [*SMALL, *arguments], catch_exceptions=False)
+
+
+def write_table(seed):
+    values = np.random.default_rng(seed).standard_normal((30, 3))
+    pd.DataFrame(values, columns=list("aby")).to_csv("t.csv", index=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("form", [[], ["--table", "t.csv", "--target", "y"]])
+def test_a_finished_store_is_read_and_not_computed_again(monkeypatch, form):
+    write_table(0)
+    assert sweep(*form, "--out", "plain").exit_code == 0
+    assert sweep(*form, "--store", "s").exit_code == 0
+    assert rj.sweep.load("s")["finished"].all()
+    monkeypatch.setattr(Executor, "launch", lambda *_: pytest.fail("a batch was computed"))
+    assert sweep(*form, "--store", "s").exit_code == 0
+    pd.testing.assert_frame_equal(pd.read_csv("risk.csv"), pd.read_csv("plain/risk.csv"), rtol=1e-4)
+    refused = sweep(*form, "--store", "s", "--seed", "1")
+    assert refused.exit_code == 2
+    assert "holds another sweep" in refused.stderr
+
+
+@pytest.mark.slow
+def test_a_changed_table_is_refused_until_the_flag_allows_it():
+    form = "--table", "t.csv", "--target", "y", "--store", "s"
+    write_table(0)
+    sweep(*form)
+    write_table(1)
+    assert "differs" in sweep(*form).stderr
+    assert sweep(*form, "--no-check-fingerprint").exit_code == 0
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("--num-processes 2", "go together"),
+        ("--coordinator-address 127.0.0.1 --num-processes 2 --process-id 0", "HOST:PORT"),
+        ("--coordinator-address 127.0.0.1:1 --num-processes 2 --process-id 2", "below"),
+        ("--store .", "not a sweep store"),
+    ],
+)
+def test_bad_flags(tmp_path, arguments, message):
+    (tmp_path / "notes.txt").write_text("mine")
+    result = sweep(*arguments.split())
+    assert result.exit_code == 2
+    assert message in result.stderr
+    assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="the cache's place follows XDG_CACHE_HOME")
+def test_a_second_run_finds_its_programs_in_the_users_cache(tmp_path):
+    environment = {k: v for k, v in os.environ.items() if "COMPILATION_CACHE" not in k}
+    environment |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1"}
+    first, second = (
+        subprocess.run(COMMAND, env=environment, capture_output=True, check=True) for _ in range(2)
+    )
+    assert first.stdout == second.stdout
+    assert b"cache hit" not in first.stderr
+    assert b"cache hit" in second.stderr
+    assert any((tmp_path / "reliability_jax" / "compiled").iterdir())
+
+
+@pytest.mark.slow
+def test_two_processes_write_one_report(tmp_path):
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        address = f"127.0.0.1:{probe.getsockname()[1]}"
+    command = [*COMMAND, "--coordinator-address", address, "--num-processes", "2", "--store", "s"]
+    environment = os.environ | {"JAX_PLATFORMS": "cpu"}
+    runs = [
+        subprocess.Popen([*command, "--process-id", n, "--out", n], env=environment) for n in "01"
+    ]
+    try:
+        assert [run.wait(180) for run in runs] == [0, 0]
+    finally:
+        for run in runs:
+            run.kill()
+    sweep()
+    pd.testing.assert_frame_equal(pd.read_csv("0/risk.csv"), pd.read_csv("risk.csv"), rtol=1e-4)
+    assert not (tmp_path / "1/risk.csv").exists()
