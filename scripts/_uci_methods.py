@@ -22,8 +22,9 @@ class Method(NamedTuple):
     collapse: bool = False
 
 
-def _one_noise(fit: Any, key: jax.Array, x: Any, y: Any, rate: Any = 0, **options: Any) -> Any:
-    return fit(key, bnn.mlp(1, dropout=rate), bnn.Gaussian(), x, y, **options)
+def _one_noise(fit: Any, key: jax.Array, x: Any, y: Any, **options: Any) -> Any:
+    rates = {name: options.pop(name, 0) for name in ("dropout", "input_dropout")}
+    return fit(key, bnn.mlp(1, **rates), bnn.Gaussian(), x, y, **options)
 
 
 def _ensemble(key: jax.Array, x: Any, y: Any, **options: Any) -> Any:
@@ -31,7 +32,7 @@ def _ensemble(key: jax.Array, x: Any, y: Any, **options: Any) -> Any:
 
 
 def _rates(*rates: float) -> tuple[dict[str, float], ...]:
-    return tuple({"rate": rate} for rate in rates)
+    return tuple({"dropout": rate} for rate in rates)
 
 
 _FACTORS = tuple(2 ** (step / 4) for step in range(-6, 5))
@@ -41,7 +42,10 @@ NETWORKS = {
         _ensemble, (30, 100, 400), ({"prior_std": 1.0}, {"prior_std": 0.3}), collapse=True
     ),
     "dropout": Method(
-        partial(_one_noise, bnn.dropout), (100, 2000), _rates(0.005, 0.05, 0.2), _FACTORS
+        partial(_one_noise, bnn.dropout),
+        (400, 2000),
+        tuple({"dropout": p, "input_dropout": q} for p, q in [(0.005, 0), (0.05, 0), (0.1, 0.1)]),
+        _FACTORS,
     ),
     "dropout ensemble": Method(
         partial(_one_noise, bnn.dropout, members=5), (1000,), _rates(0.005, 0.05), _FACTORS
