@@ -63,7 +63,7 @@ class Threat(NamedTuple):
 
     def _along(self, move: jax.Array, most: Any) -> jax.Array:
         """`x + t move`, clipped to the box, for the largest t^2 <= `most` within the L2 ball."""
-        room: Any = jnp.inf
+        room = jnp.full_like(self.eps, jnp.inf)
         if self.low is not None and self.high is not None:
             room = jnp.where(move > 0, self.high, self.low) - self.x
 
