@@ -8,6 +8,7 @@ from jax import lax
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax.attacks._objective import Found, LogitsFn, Loss, checked_objective
 from reliability_jax.attacks._threat import Bounds, checked_threat
 
@@ -117,7 +118,7 @@ def pgd(
         return best.best(objective.at(last_key, point))
 
     runs = checks.checked_count("restarts", restarts) * max(rivals, 1)
-    best = lax.fori_loop(0, runs, run, objective.at(first_key, threat.x))
+    best = fast_convolutions(lax.fori_loop)(0, runs, run, objective.at(first_key, threat.x))
     return objective.finish(best.point if step_size is None else best.point + 0 * step_size)
 
 

@@ -7,6 +7,7 @@ from jax import lax
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax._numerics.images import checked_layout
 from reliability_jax.attacks._objective import Found, LogitsFn, Loss, checked_objective
 from reliability_jax.attacks._threat import Bounds, checked_threat, row_sum, unit
@@ -80,7 +81,8 @@ def square(
     stripes = jnp.broadcast_to(signs(stripes_key, width), shape)
     start = tried(first_key, eps * (stripes if norm == "linf" else unit(stripes)))
     plan = jax.random.split(search_key, queries), np.c_[heights, widths]
-    return objective.finish(objective.at(clean_key, x).best(lax.scan(query, start, plan)[0]).point)
+    found, _ = fast_convolutions(lax.scan)(query, start, plan)
+    return objective.finish(objective.at(clean_key, x).best(found).point)
 
 
 def _patch(key: jax.Array, shape: tuple[int, ...], sides: jax.Array) -> jax.Array:

@@ -11,6 +11,7 @@ import jax.numpy as jnp
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax._numerics.maps import map_axes
 from reliability_jax._numerics.pytree import static
 from reliability_jax.bnn._likelihoods import Likelihood
@@ -100,6 +101,7 @@ class Members(Fitted):
 
 
 @partial(jax.jit, static_argnums=(3, 4))
+@fast_convolutions
 def _predict(key: jax.Array, fits: Fitted, x: jax.Array, draws: int, collapse: bool) -> Any:
     def one_fit(key: jax.Array, fit: Fitted) -> Any:
         member, count = fit._draws(x, draws)

@@ -11,6 +11,7 @@ from jax.flatten_util import ravel_pytree
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.pytree import static
 from reliability_jax._numerics.roots import positive_root
@@ -125,6 +126,7 @@ def laplace(
 
 
 @partial(jax.jit, static_argnums=(2, 3, 4, 5, 6))
+@fast_convolutions
 def _fit(
     key: jax.Array,
     problem: Problem,

@@ -7,6 +7,7 @@ import jax
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax.bnn._fitted import Members
 from reliability_jax.bnn._likelihoods import Likelihood
 from reliability_jax.bnn._network import Network, of_row
@@ -100,6 +101,7 @@ def dropout(
 
 
 @partial(jax.jit, static_argnums=(2, 3))
+@fast_convolutions
 def _fit(
     key: jax.Array, problem: Problem, members: int, dropout: bool
 ) -> tuple[Members, TrainingInfo]:

@@ -11,6 +11,7 @@ from jax import lax
 from reliability_jax import infer
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.pytree import all_finite
 from reliability_jax.bnn._fitted import Members
@@ -170,6 +171,7 @@ def _sharpness(key: jax.Array, problem: Problem, joint: LogJoint) -> jax.Array:
 
 
 @partial(jax.jit, static_argnums=(3, 4, 5))
+@fast_convolutions
 def _fit(
     key: jax.Array, problem: Problem, numbers: Any, sampler: Any, settings: Any, chains: int
 ) -> tuple[Members, SamplerInfo]:

@@ -9,6 +9,7 @@ from jax.flatten_util import ravel_pytree
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax.bnn._fitted import Draws, Fitted
 from reliability_jax.bnn._likelihoods import Likelihood
 from reliability_jax.bnn._network import Network, run, tapped
@@ -71,6 +72,7 @@ def vi(
 
 
 @jax.jit
+@fast_convolutions
 def _fit(key: jax.Array, problem: Problem, first_std: jax.Array) -> tuple[MeanField, TrainingInfo]:
     start_key, train_key = jax.random.split(key)
     weights, state = problem.start(start_key)

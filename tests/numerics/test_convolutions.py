@@ -1,0 +1,68 @@
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+from jax.extend.core import jaxprs_in_params
+
+import reliability_jax as rj
+from reliability_jax._numerics.convolutions import fast_convolutions
+
+pytestmark = pytest.mark.skipif(jax.default_backend() != "cpu", reason="only a CPU is rewritten")
+
+# Shapes of the images and the kernel, their orders, the groups and the strides.
+LAYERS = {
+    "channels last": ((2, 6, 5, 3), (3, 2, 3, 4), ("NHWC", "HWIO", "NHWC"), 1, (1, 1)),
+    "channels first": ((2, 3, 6, 5), (4, 3, 3, 2), ("NCHW", "OIHW", "NCHW"), 1, (2, 1)),
+    "grouped": ((2, 4, 6, 5), (3, 2, 2, 6), ("NCHW", "HWIO", "CWNH"), 2, (1, 2)),
+    "depthwise": ((2, 6, 5, 4), (3, 2, 1, 4), ("NHWC", "HWIO", "NHWC"), 4, (1, 1)),
+    "one axis": ((2, 3, 7), (4, 3, 2), ("NCH", "OIH", "NCH"), 1, (1,)),
+}
+
+
+def orders(jaxpr):
+    for equation in jaxpr.eqns:
+        if equation.primitive is lax.conv_general_dilated_p:
+            yield equation.params["dimension_numbers"]
+        for inner in jaxprs_in_params(equation.params):
+            yield from orders(inner)
+
+
+def assert_all_fast(fn, *args):
+    found = set(orders(jax.make_jaxpr(fn)(*args).jaxpr))
+    fast = {((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2)), ((0, 2, 1), (2, 1, 0), (0, 2, 1))}
+    assert found
+    assert found <= fast
+
+
+@pytest.mark.parametrize("name", LAYERS)
+def test_gradients_in_a_loop_keep_their_values(name):
+    image, kernel, order, groups, strides = LAYERS[name]
+    rng = np.random.default_rng(0)
+    # Small whole numbers make every sum exact, in any order.
+    x, w = (jnp.float32(rng.integers(-2, 3, (2, 3, *shape))) for shape in (image, kernel))
+
+    @jax.checkpoint
+    def loss(x, w):
+        out = lax.conv_general_dilated(x, w, strides, "SAME", None, None, order, groups)
+        return (out**2).sum()
+
+    def looped(x, w):
+        step = jax.vmap(jax.value_and_grad(loss, (0, 1)))
+        return lax.map(lambda pair: lax.cond(pair[0].sum() > 0, step, step, *pair), (x, w))
+
+    jax.tree.map(np.testing.assert_array_equal, fast_convolutions(looped)(x, w), looped(x, w))
+    assert_all_fast(fast_convolutions(looped), x, w)
+
+
+def test_training_and_attacks_use_the_fast_order():
+    key, x, y = jax.random.key(0), jnp.zeros((4, 8, 8, 3)), jnp.zeros(4, int)
+    problem = rj.bnn.cnn(2), rj.bnn.Categorical(), x, y
+
+    def trained_and_attacked(key):
+        fitted, _ = rj.bnn.ensemble(key, *problem, members=2)
+        return rj.attacks.pgd(key, partial(fitted.predict, key), x, y, eps=0.1)
+
+    assert_all_fast(trained_and_attacked, key)
