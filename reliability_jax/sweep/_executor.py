@@ -19,7 +19,9 @@ Batch = dict[str, NDArray[Any]]
 
 _CELLS = "cells"
 _SHARE_OF_FREE = 0.4  # two batches are under way at a time
-_CPU_BYTES = 2**28  # more only leaves the cache
+# A CPU aims at the first: larger batches leave its cache, and their memory is mapped afresh each
+# time. It takes up to the second to keep busy.
+_CPU_AIM_BYTES, _CPU_BYTES = 2**24, 2**28
 # Calls on one device: as many as keep it busy, and as many as still gain anything.
 _CPU_CALLS, _ACCELERATOR_CALLS = (8, 2**16), (1024, 2**20)
 _STORED_BATCHES = 16
@@ -82,8 +84,13 @@ class Executor:
         if stored:  # so that a kill loses little
             in_sweep = math.prod(plan.shape) * plan.calls_per_cell // count
             most = min(most, max(busy, in_sweep // _STORED_BATCHES))
-        guess = min(most, int(budget // max(peak_bytes(self._cell.traced.jaxpr.jaxpr), 1)))
+        each = max(peak_bytes(self._cell.traced.jaxpr.jaxpr), 1)
+        if self._devices.are_cpus:
+            most = min(most, max(busy, _CPU_AIM_BYTES // each))
+        guess = min(most, int(budget // each))
         calls = even_chunk(total, min(batch_size // count, 2**24) if batch_size else guess)
+        if not batch_size and calls > 256:  # what threads cannot share evenly runs 3 times slower
+            calls += -calls % 16
 
         needed = self._needed_bytes(calls)
         # The guess knows nothing of fusion. Compiling again pays only if the device would idle.
