@@ -5,7 +5,7 @@ one, a gradient's convolutions, which have other orders, run 15 to 30 times slow
 """
 
 from collections.abc import Callable
-from functools import cache, partial, wraps
+from functools import cache, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -18,6 +18,7 @@ P = ParamSpec("P")
 T = TypeVar("T")
 
 _WIDE_GROUP = 3  # outputs; narrower groups, as in a depthwise layer, are best left together
+_FEW_CHANNELS, _SMALL_KERNEL, _RUN = 4, 7, 4
 
 
 def fast_convolutions(fn: Callable[P, T]) -> Callable[P, T]:
@@ -34,7 +35,7 @@ def fast_convolutions(fn: Callable[P, T]) -> Callable[P, T]:
 
 
 def _rewrite(traced: Any) -> Any:
-    """Parts without such a convolution stay the same objects, which JAX's caches know."""
+    """Parts without a convolution stay the same objects, which JAX's caches know."""
 
     @cache
     def program(old: Any) -> Any:
@@ -68,31 +69,40 @@ def _in_fast_order(equation: Any) -> Any:
     given = equation.params["dimension_numbers"]
     last = len(given.lhs_spec) - 1
     image, kernel = (0, last, *range(1, last)), (last, last - 1, *range(last - 1))
-    fast = lax.ConvDimensionNumbers(image, kernel, image)
-    params = equation.params | {"dimension_numbers": fast}
-    groups = params["feature_group_count"]
-    outputs = equation.outvars[0].aval.shape[given.out_spec[1]]
-    if groups > 1 and outputs >= _WIDE_GROUP * groups:
-        one = partial(equation.primitive.bind, **params | {"feature_group_count": 1})
-        convolve: Any = partial(_by_group, one, groups)
-    elif given != fast:
-        convolve = partial(equation.primitive.bind, **params)
-    else:
-        return equation
+    params = equation.params | {"dimension_numbers": lax.ConvDimensionNumbers(image, kernel, image)}
 
     def moved(array: jax.Array, old: Any, new: Any) -> jax.Array:
         return array.transpose(np.array(old)[np.argsort(new)].tolist())
 
     def transposed(images: jax.Array, kernels: jax.Array) -> jax.Array:
-        out = convolve(moved(images, given.lhs_spec, image), moved(kernels, given.rhs_spec, kernel))
-        return moved(out, image, given.out_spec)
+        operands = moved(images, given.lhs_spec, image), moved(kernels, given.rhs_spec, kernel)
+        return moved(_by_group(params, *operands), image, given.out_spec)
 
     (call,) = jax.make_jaxpr(jax.jit(transposed))(*(v.aval for v in equation.invars)).eqns
     return call.replace(invars=equation.invars, outvars=equation.outvars)
 
 
-def _by_group(convolve: Any, groups: int, *operands: jax.Array) -> jax.Array:
-    """`vmap` makes a group of each member of an ensemble. One at a time is several times faster."""
-    split = [jnp.moveaxis(a.reshape(*a.shape[:-1], groups, -1), -2, 0) for a in operands]
-    out = jnp.moveaxis(lax.map(lambda pair: convolve(*pair), split), 0, -2)
-    return out.reshape(*out.shape[:-2], -1)
+def _by_group(params: dict[str, Any], images: jax.Array, kernels: jax.Array) -> jax.Array:
+    """`vmap` makes a group of each member of an ensemble. One at a time is 2 to 4 times faster."""
+    groups = params["feature_group_count"]
+    if groups == 1 or kernels.shape[-1] < _WIDE_GROUP * groups:
+        return _in_runs(params, images, kernels)
+    split = [jnp.moveaxis(a.reshape(*a.shape[:-1], groups, -1), -2, 0) for a in (images, kernels)]
+    out = lax.map(lambda pair: _in_runs(params | {"feature_group_count": 1}, *pair), split)
+    return jnp.moveaxis(out, 0, -2).reshape(*out.shape[1:-1], -1)
+
+
+def _in_runs(params: dict[str, Any], images: jax.Array, kernels: jax.Array) -> jax.Array:
+    """With few channels, as at the pixels, neighbouring outputs make more: 3 times faster."""
+    convolve = lax.conv_general_dilated_p.bind
+    shape = jax.eval_shape(lambda: convolve(images, kernels, **params)).shape
+    *strides, stride = params["window_strides"] or [0]
+    counts = params["feature_group_count"], params["batch_group_count"]
+    plain = {stride, *counts, *params["lhs_dilation"], *params["rhs_dilation"]} == {1}
+    narrow = min(kernels.shape[-2:]) <= _FEW_CHANNELS
+    if not (plain and narrow and kernels.shape[-3] <= _SMALL_KERNEL and shape[-2] % _RUN == 0):
+        return convolve(images, kernels, **params)
+    none = [(0, 0)] * len(strides)
+    shifted = [jnp.pad(kernels, [*none, (at, _RUN - 1 - at), (0, 0), (0, 0)]) for at in range(_RUN)]
+    params = params | {"window_strides": (*strides, _RUN)}
+    return convolve(images, jnp.concatenate(shifted, axis=-1), **params).reshape(shape)

@@ -18,7 +18,9 @@ LAYERS = {
     "channels first": ((2, 3, 6, 5), (4, 3, 3, 2), ("NCHW", "OIHW", "NCHW"), 1, (2, 1)),
     "grouped": ((2, 4, 6, 5), (3, 2, 2, 6), ("NCHW", "HWIO", "CWNH"), 2, (1, 2)),
     "depthwise": ((2, 6, 5, 4), (3, 2, 1, 4), ("NHWC", "HWIO", "NHWC"), 4, (1, 1)),
-    "one axis": ((2, 3, 7), (4, 3, 2), ("NCH", "OIH", "NCH"), 1, (1,)),
+    "pixels": ((2, 5, 8, 3), (2, 3, 3, 5), ("NHWC", "HWIO", "NHWC"), 1, (1, 1)),
+    "pixels, strided": ((2, 5, 8, 1), (3, 2, 1, 5), ("NHWC", "HWIO", "NHWC"), 1, (2, 1)),
+    "one axis": ((2, 3, 12), (4, 3, 2), ("NCH", "OIH", "NCH"), 1, (1,)),
 }
 
 
