@@ -5,7 +5,7 @@ one, a gradient's convolutions, which have other orders, run 15 to 30 times slow
 """
 
 from collections.abc import Callable
-from functools import cache, wraps
+from functools import cache, partial, wraps
 from typing import Any, ParamSpec, TypeVar
 
 import jax
@@ -22,12 +22,10 @@ _FEW_CHANNELS, _SMALL_KERNEL, _RUN = 4, 7, 4
 
 
 def fast_convolutions(fn: Callable[P, T]) -> Callable[P, T]:
-    """`fn`, traced, with each convolution in it transposed to the fast order."""
+    """`fn`, traced, with each convolution in it transposed to the fast order on a CPU."""
 
     @wraps(fn)
     def rewritten(*args: P.args, **options: P.kwargs) -> T:
-        if jax.default_backend() != "cpu":
-            return fn(*args, **options)
         traced, shapes = jax.make_jaxpr(lambda: fn(*args, **options), return_shape=True)()
         return jax.tree.unflatten(jax.tree.structure(shapes), core.jaxpr_as_fun(_rewrite(traced))())
 
@@ -78,7 +76,11 @@ def _in_fast_order(equation: Any) -> Any:
         operands = moved(images, given.lhs_spec, image), moved(kernels, given.rhs_spec, kernel)
         return moved(_by_group(params, *operands), image, given.out_spec)
 
-    (call,) = jax.make_jaxpr(jax.jit(transposed))(*(v.aval for v in equation.invars)).eqns
+    plain = partial(equation.primitive.bind, **equation.params)
+    either = jax.custom_jvp(lambda *a: lax.platform_dependent(*a, cpu=transposed, default=plain))
+    # A gradient is cheaper from the plain form, and whoever loops over it rewrites it in turn.
+    either.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
+    (call,) = jax.make_jaxpr(either)(*(v.aval for v in equation.invars)).eqns
     return call.replace(invars=equation.invars, outvars=equation.outvars)
 
 

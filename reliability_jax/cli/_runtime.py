@@ -1,6 +1,7 @@
 """What every command sets up before it computes: its compilation cache and its other processes."""
 
 import os
+import sys
 from typing import Annotated, Any
 
 import platformdirs
@@ -51,3 +52,6 @@ def join(distributed: bool, address: str | None, count: int | None, process_id: 
         jax.distributed.initialize(
             *explicit, coordinator_bind_address=address, cluster_detection_method="deactivate"
         )
+    # Gloo greets on standard output, which would spoil --json. Only Python keeps the real one.
+    sys.stdout = os.fdopen(os.dup(1), "w", encoding=sys.stdout.encoding)
+    os.dup2(2, 1)

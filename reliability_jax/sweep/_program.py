@@ -28,6 +28,8 @@ class Cell:
 
         values = {name: jax.ShapeDtypeStruct((), axis.dtype) for name, axis in plan.traced.items()}
         path = jax.ShapeDtypeStruct((1 + len(plan.independent),), jnp.uint32)
+        # Without their sharding, which would change the trace, and so the fingerprint.
+        given = jax.tree.map(_unplaced, given)
         self.plan, self.program, self._cell = plan, program, cell
         self.traced = cell.trace(values, path, given)
 
@@ -62,3 +64,7 @@ class Cell:
         values = {name: axis[places[self.plan.dim_of[name]]] for name, axis in axes.items()}
         path = jnp.array([places[dim] for dim in (REPEAT, *self.plan.independent)], jnp.uint32)
         return self._cell(values, path, given)
+
+
+def _unplaced(array: jax.Array) -> jax.ShapeDtypeStruct:
+    return jax.ShapeDtypeStruct(array.shape, array.dtype, weak_type=jax.typeof(array).weak_type)

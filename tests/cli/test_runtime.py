@@ -1,9 +1,11 @@
 """Stores, the compilation cache and several processes, as the command offers them."""
 
+import json
 import os
 import socket
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -94,14 +96,16 @@ def test_two_processes_write_one_report(tmp_path):
         address = f"127.0.0.1:{probe.getsockname()[1]}"
     command = [*COMMAND, "--coordinator-address", address, "--num-processes", "2", "--store", "s"]
     environment = os.environ | {"JAX_PLATFORMS": "cpu"}
-    runs = [
-        subprocess.Popen([*command, "--process-id", n, "--out", n], env=environment) for n in "01"
-    ]
+    start = partial(subprocess.Popen, env=environment, stdout=subprocess.PIPE)
+    runs = [start([*command, "--process-id", n, "--out", n, "--json"]) for n in "01"]
     try:
-        assert [run.wait(180) for run in runs] == [0, 0]
+        printed = [run.communicate(timeout=180)[0] for run in runs]
     finally:
         for run in runs:
             run.kill()
+    assert [run.returncode for run in runs] == [0, 0]
+    assert json.loads(printed[0])["results"]
+    assert not printed[1]
     sweep()
     pd.testing.assert_frame_equal(pd.read_csv("0/risk.csv"), pd.read_csv("risk.csv"), rtol=1e-4)
     assert not (tmp_path / "1/risk.csv").exists()

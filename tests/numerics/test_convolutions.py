@@ -1,3 +1,4 @@
+import re
 from functools import partial
 
 import jax
@@ -5,7 +6,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
-from jax.extend.core import jaxprs_in_params
 
 import reliability_jax as rj
 from reliability_jax._numerics.convolutions import fast_convolutions
@@ -24,19 +24,11 @@ LAYERS = {
 }
 
 
-def orders(jaxpr):
-    for equation in jaxpr.eqns:
-        if equation.primitive is lax.conv_general_dilated_p:
-            yield equation.params["dimension_numbers"]
-        for inner in jaxprs_in_params(equation.params):
-            yield from orders(inner)
-
-
 def assert_all_fast(fn, *args):
-    found = set(orders(jax.make_jaxpr(fn)(*args).jaxpr))
-    fast = {((0, 3, 1, 2), (3, 2, 0, 1), (0, 3, 1, 2)), ((0, 2, 1), (2, 1, 0), (0, 2, 1))}
+    text = jax.jit(fn).lower(*args).as_text()
+    found = set(re.findall(r"convolution.*dim_numbers = (.*?), window", text))
     assert found
-    assert found <= fast
+    assert found <= {"[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]", "[b, 0, f]x[0, i, o]->[b, 0, f]"}
 
 
 @pytest.mark.parametrize("name", LAYERS)
@@ -57,6 +49,8 @@ def test_gradients_in_a_loop_keep_their_values(name):
 
     jax.tree.map(np.testing.assert_array_equal, fast_convolutions(looped)(x, w), looped(x, w))
     assert_all_fast(fast_convolutions(looped), x, w)
+    slopes = (jax.grad(fn, (0, 1))(x[0, 0], w[0, 0]) for fn in (fast_convolutions(loss), loss))
+    jax.tree.map(np.testing.assert_array_equal, *slopes)
 
 
 def test_training_and_attacks_use_the_fast_order():

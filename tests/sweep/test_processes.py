@@ -108,3 +108,22 @@ def test_a_batch_that_runs_out_of_memory_is_halved_down_to_one_cell():
     run = subprocess.run(command, capture_output=True, encoding="utf-8", check=False)
     assert "line 12" in run.stderr
     assert run.stderr.splitlines()[-1].startswith("MemoryError: a single cell does not fit")
+
+
+MORE_REPEATS = """
+import sys, jax, reliability_jax as rj
+devices = int(sys.argv[2])
+jax.config.update("jax_platforms", "cpu")
+jax.config.update("jax_num_cpu_devices", devices)
+def cell(a, key, data):
+    return jax.grad(lambda x: jax.nn.logsumexp(a * x * data))(jax.random.normal(key, (3,)))
+options = {"key": jax.random.key(0), "data": jax.numpy.ones(3), "store": sys.argv[1]}
+rj.sweep.grid(cell, {"a": [1.0, 2.0]}, repeats=devices, **options)
+"""
+
+
+@pytest.mark.slow
+def test_the_fingerprint_does_not_depend_on_the_devices(tmp_path):
+    # JAX adds steps to a gradient's trace when its inputs lie on a mesh.
+    for devices in "12":
+        subprocess.run([sys.executable, "-c", MORE_REPEATS, tmp_path / "s", devices], check=True)
