@@ -1,6 +1,6 @@
 """Decide which columns are numbers, and convert them."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 from typing import Any
 
 import numpy as np
@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from reliability_jax.io._cells import Cells
 from reliability_jax.io._numbers import MISSING_MARKS, Readings, matching, to_floats, units_in
+
+_TOTAL = r"(?i)\b(totals?|sum)\b"
 
 
 def typed_columns(
@@ -59,7 +61,23 @@ def typed_columns(
     # A code such as -999 also matches -999.0, and the numbers of a Parquet file.
     marks = pa.array(list(missing), pa.string())
     codes = to_floats(marks.filter(Readings.of(marks).point), ".")
-    return {k: _finite(cells, k, v, codes) if v.dtype == float else v for k, v in typed.items()}
+    finite = {k: _finite(cells, k, v, codes) for k, v in typed.items() if v.dtype == float}
+    _refuse_totals(cells, finite.values())
+    return typed | finite
+
+
+def _refuse_totals(cells: Cells, columns: Iterable[NDArray[Any]]) -> None:
+    """Sums in two columns, or in one under a label, are no accident."""
+    sums = sum(
+        np.isclose(values[-1], np.nansum(values[:-1]), 1e-4, 0)
+        for values in columns
+        if values[-1] and (abs(values[:-1]) > 0).sum() > 2
+    )
+    labelled = any(matching(c[-1:], _TOTAL).any() for c in cells.columns if c.type == pa.string())
+    if sums + labelled > 1:
+        raise ValueError(
+            f"{cells.row_word} {cells.row_numbers[-1]} holds totals, not data: remove it"
+        )
 
 
 def _without(column: Any, marks: Collection[str]) -> Any:
@@ -69,7 +87,8 @@ def _without(column: Any, marks: Collection[str]) -> Any:
 
 def _text(column: Any, missing: Collection[str]) -> NDArray[Any]:
     """In text, "NA" may be Namibia and "none" an answer, so only the user's marks are missing."""
-    return np.asarray(_without(column, ["", *missing]), dtype=object)
+    spaced = pc.replace_substring(column, "\N{NO-BREAK SPACE}", " ")
+    return np.asarray(_without(spaced, ["", *missing]), dtype=object)
 
 
 def _unshown_decimal(
