@@ -13,7 +13,7 @@ import numpy as np
 
 import reliability_jax as rj
 
-AXES = {"link": ["sin", "tanh"], "scale": np.linspace(0.5, 2, 7)}
+AXES: dict[str, Any] = {"link": ["sin", "tanh"], "scale": np.linspace(0.5, 2, 7)}
 REPEATS = 29
 
 

@@ -30,6 +30,7 @@ def main() -> None:
     rj.report.predictive_bands(year[future], forecast, ax=whole)
     whole.plot(year[-2 * HELD_OUT :], co2[-2 * HELD_OUT :], "k.", markersize=2)
     whole.set(title="The last ten years are held out", xlabel="year", ylabel="CO₂ (ppm)")
+    whole.locator_params(axis="x", integer=True, nbins=5)
     errors.fill_between(
         year[future], *(forecast.quantile(q) - forecast.mean for q in (0.05, 0.95)), color="#fdd0a2"
     )

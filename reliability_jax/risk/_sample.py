@@ -72,8 +72,8 @@ def plan_blocks(n: NDArray[Any], d: NDArray[Any]) -> Any:
     """Arrays, with blocks first, that let one program sample any row of `(blocks, pairs)` sizes."""
     layout = Layout((n.shape[1],), (0,))
     plans = [
-        _plan_draws(Pairs(*sizes, None, layout))
-        for sizes in np.array([n, d], np.int32).swapaxes(0, 1)
+        _plan_draws(Pairs(rows, columns, None, layout))
+        for rows, columns in np.array([n, d], np.int32).swapaxes(0, 1)
     ]
 
     def stacked(*rows: NDArray[Any]) -> NDArray[Any]:

@@ -31,7 +31,7 @@ class Devices:
     """The local devices, with a copy of the shared arrays on each."""
 
     def __init__(self, shared: Any) -> None:
-        default = jax.config.jax_default_device
+        default = jax.default_device.value
         if default is None or isinstance(default, str):
             self.all: Sequence[Any] = jax.local_devices(backend=default)
         else:

@@ -49,9 +49,9 @@ def create(path: Path, plan: Plan, found: dict[str, Variable], record: dict[str,
         _array(group, FINISHED, dims, plan.shape, tile, dtype, 0, ZstdCodec(level=1))
         for name, (dim, labels) in all_coords(plan).items():
             labels = storable(labels)
-            kind, fill = (str, "") if labels.dtype == object else (labels.dtype, 0)
+            kind, blank = (str, "") if labels.dtype == object else (labels.dtype, 0)
             chunks = (_LABELS_IN_A_CHUNK,)
-            _array(group, name, (dim,), labels.shape, chunks, kind, fill, ZstdCodec(level=1))
+            _array(group, name, (dim,), labels.shape, chunks, kind, blank, ZstdCodec(level=1))
         paired = [name for name, dim in plan.dim_of.items() if name != dim]
         group.attrs["coordinates"] = " ".join([FINISHED, *paired])
         update(group, plan, {"format_version": FORMAT_VERSION, **record})

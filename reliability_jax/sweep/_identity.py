@@ -75,7 +75,7 @@ def _digest(parts: Iterable[Any]) -> str:
         if isinstance(part, str):
             digest.update(part.encode() + b"\0")
             continue
-        if isinstance(part, jax.Array) and jax.dtypes.issubdtype(part.dtype, jax.dtypes.prng_key):
+        if isinstance(part, jax.Array) and jax.numpy.issubdtype(part.dtype, jax.dtypes.prng_key):
             part = jax.random.key_data(part)
         array = np.asarray(part)
         digest.update(f"{array.dtype}{array.shape}".encode())

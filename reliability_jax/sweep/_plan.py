@@ -138,7 +138,7 @@ def _columns(axis: Any, values: Any) -> list[tuple[str, str, Any]]:
     if isinstance(axis, str):
         return [(axis, axis, values)]
     for row in values:
-        if isinstance(row, str) or not np.iterable(row) or len(row) != len(names):
+        if isinstance(row, str) or not np.iterable(row) or len([*row]) != len(names):
             raise ValueError(f"axis {axis!r} must hold tuples of {len(names)}, but has {row!r}")
     members = values.T if isinstance(values, np.ndarray) else map(list, zip(*values, strict=True))
     return [(name, "_".join(names), member) for name, member in zip(names, members, strict=True)]

@@ -41,6 +41,7 @@ def run_program(
             progress.advance(int(np.minimum(plan.calls_per_cell - rows[:, 1], executor.span).sum()))
         return signal
 
+    flush = recorder.flush if recorder else lambda: None
     start, under_way = jax.process_index() * share, []
     signal = max(together(lambda: request.signal))
     try:
@@ -50,12 +51,11 @@ def run_program(
             rows = np.concatenate([piece.rows for piece in batch])
             under_way.append((batch, executor.launch(rows[start : start + share])))
             if len(under_way) > 1 and (signal := finish(*under_way.pop(0))):
-                together(lambda: recorder and recorder.flush())  # SIGKILL may soon follow
+                together(flush)  # SIGKILL may soon follow
         if under_way:
             signal = max(signal, finish(*under_way.pop()))
     except (MemoryError, ConnectionError, jax.errors.JaxRuntimeError):
-        if recorder:
-            recorder.flush()
+        flush()
         raise
-    together(lambda: recorder and recorder.flush())
+    together(flush)
     return signal

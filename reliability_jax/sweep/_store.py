@@ -40,8 +40,8 @@ def opened(
 ) -> Iterator["Store"]:
     """The store of this call, made if there is none, and locked against other writers."""
     if not path.exists() or (path.is_dir() and not any(path.iterdir())):
-        record = {"call": call, "fingerprint": fingerprint, "repeats": plan.repeats, "runs": []}
-        _format.create(path.resolve(), plan, found, record)
+        first = {"call": call, "fingerprint": fingerprint, "repeats": plan.repeats, "runs": []}
+        _format.create(path.resolve(), plan, found, first)
     _check(path, plan, call, fingerprint if check_fingerprint else None)
     lock = filelock.FileLock(path / _LOCK)
     try:
