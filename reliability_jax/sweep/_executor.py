@@ -7,7 +7,7 @@ from typing import Any
 import jax
 import numpy as np
 import psutil
-from jax.sharding import Mesh, NamedSharding, PartitionSpec, SingleDeviceSharding
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from numpy.typing import NDArray
 
 from reliability_jax._numerics.maps import even_chunk
@@ -38,12 +38,10 @@ class Devices:
             self.all = [default]
         self.are_cpus = self.all[0].platform == "cpu"
         self._mesh = Mesh(np.array(self.all), (_CELLS,))
-        self.shared = jax.device_put(shared, self._sharding())
+        self.shared = jax.device_put(shared, self._sharding() or self.all[0])
 
     def _sharding(self, *axes: str) -> Any:
-        if len(self.all) == 1:
-            return SingleDeviceSharding(self.all[0])
-        return NamedSharding(self._mesh, PartitionSpec(*axes))
+        return NamedSharding(self._mesh, PartitionSpec(*axes)) if len(self.all) > 1 else None
 
     def compile(self, cells: Callable[..., Any], rows_each: int) -> Any:
         """`cells`, with that many rows on each device."""
