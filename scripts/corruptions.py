@@ -78,7 +78,7 @@ def main() -> None:
     overall = runs.mean("severity")
     print("| augmentation |", " | ".join(columns), "|")
     for name in transforms:
-        cells = (overall[column].sel(model=name) for column in columns)
+        cells = (overall[column].sel(model=name).values for column in columns)  # NaN stays NaN
         print(
             f"| {name} |", " | ".join(f"{c.mean():.3f} ± {c.std(ddof=1):.3f}" for c in cells), "|"
         )
@@ -89,6 +89,7 @@ def main() -> None:
             own = mean.sel(model=name)
             panel.plot(range(6), [own[f"clean_{score}"], *own[score]], "o-", label=name)
         panel.set(xlabel="severity", ylabel=f"{score}, averaged over corruptions")
+    axes[1].legend([], frameon=False)  # the first panel's serves both
     axes[2].errorbar(list(transforms), mean["mce"], spread["mce"], fmt="o", capsize=3)
     axes[2].axhline(1, color="grey", linewidth=0.8)
     axes[2].set(ylabel="mCE, ± standard deviation over seeds")
@@ -104,6 +105,7 @@ def main() -> None:
                 "error: least rise from a severity to the next", np.diff(plain.error).min(), 0
             ),
             at_least("ECE: rise from severity 1 to 5", plain.ece[-1] - plain.ece[0], 0),
+            # On the digits, which are centred and 8 pixels wide, every one of them does harm.
             *map(not_at_this_size, lowered),
         ]
     )
