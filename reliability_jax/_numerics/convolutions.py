@@ -10,7 +10,6 @@ from typing import Any, ParamSpec, TypeVar
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import lax
 from jax.extend import core
 
@@ -37,9 +36,9 @@ def _rewrite(traced: Any) -> Any:
 
     @cache
     def program(old: Any) -> Any:
-        inner = getattr(old, "jaxpr", old)
-        if inner is not old and not isinstance(old, core.Jaxpr):
-            return old if program(inner) is inner else old.replace(jaxpr=program(inner))
+        if not isinstance(old, core.Jaxpr):  # one with its constants
+            inner = program(old.jaxpr)
+            return old if inner is old.jaxpr else old.replace(jaxpr=inner)
         equations = [equation(own) for own in old.eqns]
         return old if _same(equations, old.eqns) else old.replace(eqns=equations)
 
@@ -69,12 +68,10 @@ def _in_fast_order(equation: Any) -> Any:
     image, kernel = (0, last, *range(1, last)), (last, last - 1, *range(last - 1))
     params = equation.params | {"dimension_numbers": lax.ConvDimensionNumbers(image, kernel, image)}
 
-    def moved(array: jax.Array, old: Any, new: Any) -> jax.Array:
-        return array.transpose(np.array(old)[np.argsort(new)].tolist())
-
     def transposed(images: jax.Array, kernels: jax.Array) -> jax.Array:
-        operands = moved(images, given.lhs_spec, image), moved(kernels, given.rhs_spec, kernel)
-        return moved(_by_group(params, *operands), image, given.out_spec)
+        images = jnp.moveaxis(images, given.lhs_spec, image)
+        kernels = jnp.moveaxis(kernels, given.rhs_spec, kernel)
+        return jnp.moveaxis(_by_group(params, images, kernels), image, given.out_spec)
 
     plain = partial(equation.primitive.bind, **equation.params)
     either = jax.custom_jvp(lambda *a: lax.platform_dependent(*a, cpu=transposed, default=plain))

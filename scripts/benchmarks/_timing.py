@@ -51,10 +51,10 @@ def report_race(name: str, timing: Timing, peer: float, target: float) -> None:
     )
 
 
-def peak_megabytes() -> float:
-    """The most memory that this process has held (Linux and macOS)."""
+def peak_megabytes(usage: resource.struct_rusage | None = None) -> float:
+    """The most memory that a process has held, by default this one (Linux and macOS)."""
     unit = 1 if sys.platform == "darwin" else 1024
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * unit / 1e6
+    return (usage or resource.getrusage(resource.RUSAGE_SELF)).ru_maxrss * unit / 1e6
 
 
 def machine() -> str:

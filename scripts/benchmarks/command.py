@@ -9,7 +9,7 @@ import time
 from pathlib import Path
 
 import numpy as np
-from _timing import verdict
+from _timing import peak_megabytes, verdict
 
 RUNS = 5
 
@@ -27,8 +27,7 @@ def run(arguments: list[str], folder: str, cache: str) -> tuple[float, float]:
         _, status, usage = os.wait4(process.pid, 0)
     if status:
         raise SystemExit(messages.decode())
-    unit = 1 if sys.platform == "darwin" else 1024
-    return time.perf_counter() - start, usage.ru_maxrss * unit / 1e6
+    return time.perf_counter() - start, peak_megabytes(usage)
 
 
 def main() -> None:

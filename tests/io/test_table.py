@@ -189,14 +189,11 @@ def test_the_reference_tables_read_as_pandas_reads_them(data_folder):
 
 
 @pytest.mark.parametrize("last", ["Total,6,", ",6,60", "all,6,60"])
-def test_a_row_of_totals_is_refused(tmp_path, last):
-    path = tmp_path / "t.csv"
-    path.write_text(f"site,a,b\nx,1,10\ny,2,20\nz,3,30\n{last}\n")
+def test_a_row_of_totals_is_refused(read, last):
     with pytest.raises(ValueError, match="line 5 holds totals"):
-        rj.io.read_table(path)
+        read(f"site,a,b\nx,1,10\ny,2,20\nz,3,30\n{last}\n")
 
 
-def test_one_chance_sum_is_data_and_a_no_break_space_is_a_space(tmp_path):
-    path = tmp_path / "t.csv"
-    path.write_text("site,a,b\nx y,1,10\nx\xa0y,2,20\nx y,3,30\nx y,6,40\n", "utf-8")
-    assert rj.io.read_table(path).frame["site"].tolist() == ["x y"] * 4
+def test_one_chance_sum_is_data_and_a_no_break_space_is_a_space(read):
+    table = read("site,a,b\nx y,1,10\nx\xa0y,2,20\nx y,3,30\nx y,6,40\n")
+    assert table.frame["site"].tolist() == ["x y"] * 4
