@@ -8,11 +8,14 @@ from typing import Annotated
 import typer
 
 from reliability_jax import __version__
+from reliability_jax.cli._audit import audit
 from reliability_jax.cli._runtime import keep_compilations
+from reliability_jax.cli._score import score
 from reliability_jax.cli._sweep import sweep
 
 app = typer.Typer(add_completion=False, no_args_is_help=True, pretty_exceptions_enable=False)
-app.command()(sweep)
+for command in (audit, score, sweep):
+    app.command()(command)
 
 
 def _print_version(asked: bool) -> None:

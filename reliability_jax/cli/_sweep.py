@@ -5,7 +5,8 @@ from typing import Annotated, Any
 
 import typer
 
-from reliability_jax.cli import _runtime
+from reliability_jax.cli import _flags, _runtime
+from reliability_jax.cli._flags import flag, given
 from reliability_jax.cli._messages import refusing_bad_input
 from reliability_jax.cli._values import parse_values
 
@@ -13,14 +14,15 @@ FILES = ("risk.csv", "risk.png")
 
 
 def _grid(text: str, default: str, metavar: str = "VALUES") -> Any:
-    return typer.Option(help=text, show_default=default, metavar=metavar, rich_help_panel="Grid")
+    return _flags.panel_option("Grid", text, metavar, default)
 
 
 def _table(text: str, metavar: str) -> Any:
-    return typer.Option(help=text, metavar=metavar, rich_help_panel="Your own table")
+    return _flags.panel_option("Your own table", text, metavar)
 
 
 def sweep(
+    context: typer.Context,
     n: Annotated[str | None, _grid("Training rows.", "100")] = None,
     d: Annotated[str | None, _grid("Features.", "1 to 4n")] = None,
     ridge: Annotated[str | None, _grid("Penalties; 0 is minimum norm.", "0,0.1,1,10,100")] = None,
@@ -31,17 +33,17 @@ def sweep(
     trials: Annotated[int | None, _grid("Designs to draw.", "1000; 50 on a table", "COUNT")] = None,
     table: Annotated[Path | None, _table("A CSV, TSV or Parquet file.", "FILE")] = None,
     target: Annotated[str | None, _table("The column to predict.", "COLUMN")] = None,
-    drop: Annotated[list[str] | None, _table("Leave out; repeatable.", "COLUMN")] = None,
-    categorical: Annotated[list[str] | None, _table("Keep as text; repeatable.", "COLUMN")] = None,
-    missing: Annotated[list[str] | None, _table("A mark of missing; repeatable.", "TEXT")] = None,
-    delimiter: Annotated[str | None, _table("Between cells, or 'tab'.", "CHARACTER")] = None,
-    decimal: Annotated[str | None, _table("The decimal mark: . or ,", "CHARACTER")] = None,
-    encoding: Annotated[str | None, _table("If not UTF-8: cp1252, utf-16, ...", "NAME")] = None,
-    header_line: Annotated[int | None, _table("Line of the names; 0 if none.", "LINE")] = None,
-    data_line: Annotated[int | None, _table("First line of data.", "LINE")] = None,
-    out: Annotated[Path, typer.Option(help="Folder for the results.", metavar="DIR")] = Path(),
-    seed: Annotated[int, typer.Option(help="Random seed.", min=0, max=2**32 - 1)] = 0,
-    json: Annotated[bool, typer.Option("--json", help="Print JSON, not a table.")] = False,
+    drop: _flags.Drop = None,
+    categorical: _flags.Categorical = None,
+    missing: _flags.Missing = None,
+    delimiter: _flags.Delimiter = None,
+    decimal: _flags.Decimal = None,
+    encoding: _flags.Encoding = None,
+    header_line: _flags.HeaderLine = None,
+    data_line: _flags.DataLine = None,
+    out: _flags.Out = Path(),
+    seed: _flags.Seed = 0,
+    json: _flags.Json = False,
     store: Annotated[
         Path | None, typer.Option(help="Keep finished work here, and resume it.", metavar="DIR")
     ] = None,
@@ -59,26 +61,16 @@ def sweep(
 
     VALUES is a number, a list (1,2,5) or a range with its end (1:400, 5:400:5, 1e-3:1e3:log7).
     """
-    gaussian_only = _given(covariate_shift_std=covariate_shift_std, signal_norm=signal_norm)
-    texts = _given(n=n, d=d, ridge=ridge, noise_std=noise_std, input_noise_std=input_noise_std)
-    reading = _given(
-        target=target,
-        drop=drop or None,
-        categorical=categorical or None,
-        missing=missing or None,
-        delimiter=delimiter,
-        decimal=decimal,
-        encoding=encoding,
-        header_line=header_line,
-        data_line=data_line,
-    )
+    gaussian_only = given(context.params, ("covariate_shift_std", "signal_norm"))
+    texts = given(context.params, ("n", "d", "ridge", "noise_std", "input_noise_std"))
+    reading = given(context.params, ("target", "drop", *_flags.READING))
     with refusing_bad_input():
-        grid = _given(trials=trials, store=store, check_fingerprint=check_fingerprint) | {
-            name: parse_values(_flag(name), text, whole=name in ("n", "d"))
+        grid = given({"trials": trials, "store": store, "check_fingerprint": check_fingerprint}) | {
+            name: parse_values(flag(name), text, whole=name in ("n", "d"))
             for name, text in (texts | gaussian_only).items()
         }
         if table is None and reading:
-            raise ValueError(f"{_flag(next(iter(reading)))} needs --table")
+            raise ValueError(f"{flag(next(iter(reading)))} needs --table")
         if table is not None:
             _check_table_flags(table, target, out, gaussian_only)
 
@@ -98,14 +90,5 @@ def _check_table_flags(
     if target is None:
         raise ValueError("--table needs --target, the column to predict")
     if gaussian_only:
-        raise ValueError(f"{_flag(next(iter(gaussian_only)))} is for Gaussian designs, not --table")
-    if table.exists() and any(f.exists() and f.samefile(table) for f in map(out.joinpath, FILES)):
-        raise ValueError(f"the results would overwrite the table {table}: give another --out")
-
-
-def _given(**options: Any) -> dict[str, Any]:
-    return {name: value for name, value in options.items() if value is not None}
-
-
-def _flag(name: str) -> str:
-    return "--" + name.replace("_", "-")
+        raise ValueError(f"{flag(next(iter(gaussian_only)))} is for Gaussian designs, not --table")
+    _flags.protect([table], out, FILES)

@@ -1,5 +1,6 @@
 """What a method says about its own result, and the advice that follows from it."""
 
+import re
 from dataclasses import dataclass
 from typing import Any
 
@@ -114,6 +115,12 @@ def verdict(**problems: Any) -> tuple[jax.Array, dict[str, jax.Array]]:
     """The first two fields of an `Info`."""
     flags = {name: jnp.asarray(flag) for name, flag in problems.items()}
     return ~jnp.array(list(flags.values())).any(), flags
+
+
+def failed_checks(problems: dict[str, jax.Array]) -> str:
+    """What failed, without the figures and remedies, for those who cannot change the fit."""
+    failed = [_ADVICE[name][2] for name, flags in problems.items() if np.any(flags)]
+    return "; ".join(re.split(r"[.:,(]", advice)[0].strip() for advice in failed)
 
 
 def summary(info: Info) -> str:

@@ -1,9 +1,12 @@
-"""Column names as people type them."""
+"""Column names and values as people type them."""
 
 import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
+from typing import Any
+
+import pandas as pd
 
 _NAMES_SHOWN = 20
 
@@ -38,3 +41,14 @@ def listed(names: Iterable[str]) -> str:
     names = list(names)
     more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
     return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+
+
+def several(values: Any) -> list[Any]:
+    """One value or many, as a list."""
+    return list(values) if pd.api.types.is_list_like(values) else [values]
+
+
+def as_text(column: pd.Series) -> pd.Series:
+    """Values as they would be typed, so 1.0 is "1". Missing ones stay missing."""
+    spell = "{:.15g}".format if pd.api.types.is_numeric_dtype(column) else str
+    return column.astype(object).map(spell, na_action="ignore").astype(object)

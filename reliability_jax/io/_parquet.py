@@ -27,6 +27,20 @@ def read_parquet(path: Path) -> Cells:
     return Cells(names, [_plain(column) for column in table.columns], rows, "row", None, notes)
 
 
+def with_lists_spread(cells: Cells) -> Cells:
+    """A column of equally long lists, such as `logits`, becomes `logits_0`, `logits_1`, ..."""
+    named = {}
+    for name, column in zip(cells.names, cells.columns, strict=True):
+        is_list = isinstance(column.type, pa.ListType | pa.LargeListType | pa.FixedSizeListType)
+        lengths = pc.list_value_length(column).unique().to_pylist() if is_list else []
+        if len(lengths) != 1 or not lengths[0] or not pa.types.is_floating(column.type.value_type):
+            named[name] = column
+            continue
+        check_size(len(column), lengths[0])
+        named |= {f"{name}_{k}": _plain(pc.list_element(column, k)) for k in range(lengths[0])}
+    return cells._replace(names=list(named), columns=list(named.values()))
+
+
 def _plain(column: Any) -> Any:
     kind = column.type
     numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)

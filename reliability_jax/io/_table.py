@@ -2,9 +2,10 @@
 
 import os
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -13,8 +14,8 @@ import pyarrow.compute as pc
 from reliability_jax.io._cells import MAX_BYTES, Cells
 from reliability_jax.io._columns import typed_columns
 from reliability_jax.io._delimited import read_delimited
-from reliability_jax.io._names import find_column, listed
-from reliability_jax.io._parquet import read_parquet
+from reliability_jax.io._names import find_column, listed, several
+from reliability_jax.io._parquet import read_parquet, with_lists_spread
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,6 +29,14 @@ class Table:
 
     frame: pd.DataFrame
     notes: tuple[str, ...]
+
+
+class Types(NamedTuple):
+    """The columns that are named in the arguments of `read_table`."""
+
+    numeric: Iterable[str]
+    categorical: Iterable[str]
+    drop: Iterable[str]
 
 
 def read_table(
@@ -65,16 +74,40 @@ def read_table(
         >>> rj.io.read_table(scratch / "t.csv").frame["dose"].tolist()
         [0.5, 1.25]
     """
-    path = Path(path)
+    return read_typed(
+        Path(path),
+        lambda _: Types(several(numeric), several(categorical), several(drop)),
+        missing=missing,
+        delimiter=delimiter,
+        decimal=decimal,
+        encoding=encoding,
+        header_line=header_line,
+        data_line=data_line,
+    )
+
+
+def read_typed(
+    path: Path,
+    types: Callable[[list[str]], Types],
+    *,
+    spread_lists: bool = False,
+    missing: str | Iterable[str] = (),
+    delimiter: str | None = None,
+    decimal: str | None = None,
+    encoding: str = "utf-8-sig",
+    header_line: int | None = None,
+    data_line: int | None = None,
+) -> Table:
+    """As `read_table`, for callers that must see the columns' names to know their types."""
     delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
     _check_options(delimiter, decimal, header_line, data_line)
     if not path.exists():
         raise FileNotFoundError(f"there is no file {str(path)!r}")
     try:
         cells = _name_columns(_read_cells(path, encoding, delimiter, header_line, data_line))
+        cells = with_lists_spread(cells) if spread_lists else cells
         numeric, categorical, drop = (
-            {find_column(cells.names, name) for name in _several(names)}
-            for names in (numeric, categorical, drop)
+            {find_column(cells.names, name) for name in names} for names in types(cells.names)
         )
         if clash := numeric & (categorical | drop):
             raise ValueError(
@@ -88,7 +121,7 @@ def read_table(
             cells,
             numeric=numeric,
             categorical=categorical,
-            missing=_several(missing),
+            missing=several(missing),
             decimal=decimal,
         )
     except UnicodeError:
@@ -99,10 +132,6 @@ def read_table(
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None
     return Table(pd.DataFrame(columns), tuple(cells.notes))
-
-
-def _several(values: str | Iterable[str]) -> list[str]:
-    return [values] if isinstance(values, str) else list(values)
 
 
 def _check_options(

@@ -1,5 +1,6 @@
 """Figures and tables from labelled results."""
 
+from reliability_jax.report._page.writing import write_report
 from reliability_jax.report._plots import (
     pit_histogram,
     predictive_bands,
@@ -17,4 +18,5 @@ __all__ = [
     "risk_figure",
     "table_risk_figure",
     "tidy",
+    "write_report",
 ]

@@ -1,0 +1,93 @@
+"""Standard errors from leaving out one block of rows at a time. It runs on the host.
+
+Rows that belong together share a block. Every figure on the same rows uses the same blocks, so
+differences are paired. It takes 40 evaluations of a metric, where a bootstrap takes a thousand.
+"""
+
+import math
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy.special import stdtrit
+
+BLOCKS = 40
+
+
+@dataclass(frozen=True, eq=False)
+class Estimate:
+    """A figure, and the same without each block: NaN for a block that holds no row.
+
+    Attributes:
+        trials: For a share, the number of independent rows behind it.
+        limits: The range that it cannot leave.
+    """
+
+    value: float
+    replicates: NDArray[np.float64]
+    trials: int | None = None
+    limits: tuple[float, float] = (-math.inf, math.inf)
+
+    @staticmethod
+    def of(values: Any, blocks: NDArray[Any]) -> "Estimate":
+        """From the figure without each block, and lastly without none."""
+        values = np.asarray(values, float)
+        return Estimate(
+            values[-1], np.where(np.bincount(blocks, None, BLOCKS), values[:-1], np.nan)
+        )
+
+    @staticmethod
+    def of_mean(values: NDArray[Any], blocks: NDArray[Any]) -> "Estimate":
+        """The mean of the rows' values."""
+        sums, counts = (np.append(np.bincount(blocks, w, BLOCKS), 0) for w in (values, None))
+        with np.errstate(invalid="ignore", divide="ignore"):
+            return Estimate.of((sums.sum() - sums) / (counts.sum() - counts), blocks)
+
+    def __sub__(self, other: "Estimate") -> "Estimate":
+        with np.errstate(invalid="ignore"):
+            return Estimate(self.value - other.value, self.replicates - other.replicates)
+
+    def root(self) -> "Estimate":
+        """The square root."""
+        return Estimate(self.value**0.5, abs(self.replicates) ** 0.5, limits=(0, math.inf))
+
+    def within(self, low: float, high: float = math.inf) -> "Estimate":
+        """The same, with intervals that stop at these limits."""
+        return replace(self, limits=(low, high))
+
+    @property
+    def std_error(self) -> float:
+        """NaN with fewer than two blocks."""
+        known = self.replicates[np.isfinite(self.replicates)]
+        return float(known.std() * math.sqrt(len(known) - 1)) if len(known) > 1 else math.nan
+
+    def interval(self, alpha: float = 0.05) -> tuple[float, float]:
+        """Student's interval; for a share Wilson's, which does not shrink to a point at 0 or 1."""
+        value, error = self.value, self.std_error
+        if math.isinf(value):
+            return value, value
+        t = stdtrit(np.isfinite(self.replicates).sum() - 1, 1 - alpha / 2)
+        if self.trials is not None:
+            spread = value * (1 - value)
+            # Correlated rows count for fewer, but chance never makes them count for more.
+            pull = t**2 * max(error**2 / spread if spread > 0 else 0, 1 / self.trials)
+            reach = math.sqrt(pull * spread + pull**2 / 4)
+            low, high = ((value + pull / 2 + side * reach) / (1 + pull) for side in (-1, 1))
+            return float(np.clip(low, 0, value)), float(np.clip(high, value, 1))
+        low, high = np.clip([value - t * error, value + t * error], *self.limits)
+        return float(low), float(high)
+
+    def side(self, reference: float, alpha: float) -> int:
+        """1 if the interval lies above the reference, -1 if below, and else 0."""
+        low, high = self.interval(alpha)
+        return int(low > reference) - int(high < reference)
+
+    def against(self, other: "Estimate", alpha: float) -> int:
+        """As `side`, against a figure from other rows. Newcombe's method joins the intervals."""
+        (low, high), (other_low, other_high) = self.interval(alpha), other.interval(alpha)
+        gap = float(self.value) - float(other.value)
+        if not math.isfinite(gap):
+            return int(gap > 0) - int(gap < 0)
+        above = gap > math.hypot(self.value - low, other_high - other.value)
+        return int(above) - int(-gap > math.hypot(high - self.value, other.value - other_low))

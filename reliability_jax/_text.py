@@ -1,0 +1,35 @@
+"""Text and JSON that are safe to hand on. It imports nothing heavy, so refusals stay quick."""
+
+import json
+import math
+from typing import Any
+
+
+def printable(text: str) -> str:
+    """Control characters in users' text are shown, not obeyed."""
+    return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
+
+
+def strict_json(document: Any, indent: int | None = None) -> str:
+    """NaN becomes null, and infinities "Infinity" and "-Infinity"."""
+    return json.dumps(_strict(document), allow_nan=False, indent=indent)
+
+
+def number(value: float) -> str:
+    """Three digits, or the whole part of a larger number."""
+    return f"{value:,.0f}" if 999.5 <= abs(value) < 1e9 else f"{value:.3g}"
+
+
+def percent(share: float) -> str:
+    """With a decimal only near the ends, where it matters."""
+    return f"{share:.1%}" if 0 < share < 0.095 or 0.955 < share < 1 else f"{share:.0%}"
+
+
+def _strict(value: Any) -> Any:
+    if isinstance(value, dict):
+        return {name: _strict(item) for name, item in value.items()}
+    if isinstance(value, list):
+        return [_strict(item) for item in value]
+    if isinstance(value, float) and not math.isfinite(value):
+        return None if math.isnan(value) else json.dumps(value)
+    return value

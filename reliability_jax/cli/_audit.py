@@ -1,0 +1,76 @@
+"""The flags of `reliability-jax audit`. Nothing heavy is imported until they are checked."""
+
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from reliability_jax.cli import _flags
+from reliability_jax.cli._flags import given, panel_option
+from reliability_jax.cli._messages import refusing_bad_input
+from reliability_jax.cli._values import parse_values
+
+FILES = ("audit.html", "audit.json", "audit.csv")
+_METHODS = (
+    "A list of constant, linear, bayesian_linear, gp, single, ensemble, dropout and laplace, for "
+    "which 'default' stands; and vi and sgmcmc."
+)
+
+
+def audit(
+    context: typer.Context,
+    file: Annotated[Path, typer.Argument(help="A CSV, TSV or Parquet file.", metavar="FILE")],
+    target: Annotated[
+        str, typer.Option(help='What to predict: a column, or "num > 0".', metavar="COLUMN")
+    ],
+    task: Annotated[
+        str | None, typer.Option(help="regression or classification.", metavar="NAME")
+    ] = None,
+    domain: Annotated[
+        str | None, panel_option("Shift", "Its values part the rows.", "COLUMN")
+    ] = None,
+    train_on: Annotated[
+        list[str] | None, panel_option("Shift", "The ID value; repeatable.", "VALUE")
+    ] = None,
+    test: Annotated[Path | None, panel_option("Shift", "A shifted table.", "FILE")] = None,
+    input_noise_std: Annotated[
+        str | None,
+        panel_option("Shift", "Strengths of noise on the inputs.", "VALUES", "0.25,0.5,1"),
+    ] = None,
+    methods: Annotated[list[str] | None, typer.Option(help=_METHODS, metavar="NAMES")] = None,
+    splits: Annotated[int | None, typer.Option(help="Folds.", show_default="5")] = None,
+    alpha: _flags.Alpha = None,
+    require: _flags.Require = None,
+    drop: _flags.Drop = None,
+    categorical: _flags.Categorical = None,
+    missing: _flags.Missing = None,
+    date_format: _flags.DateFormat = None,
+    delimiter: _flags.Delimiter = None,
+    decimal: _flags.Decimal = None,
+    encoding: _flags.Encoding = None,
+    header_line: _flags.HeaderLine = None,
+    data_line: _flags.DataLine = None,
+    out: _flags.Out = Path(),
+    seed: _flags.Seed = 0,
+    json: _flags.Json = False,
+) -> None:
+    """Which method can be trusted on a table, and where it stops being so.
+
+    Writes audit.html, with the same figures in audit.json and audit.csv.
+    """
+    with refusing_bad_input():
+        _flags.protect([file, test], out, FILES)
+        options = given(
+            context.params, ("task", "domain", "train_on", "splits", "alpha", "date_format")
+        )
+        if methods:
+            options["methods"] = [name.strip() for text in methods for name in text.split(",")]
+        if input_noise_std is not None:
+            options["input_noise_std"] = parse_values("--input-noise-std", input_noise_std)
+
+        from reliability_jax.cli import _audit_run
+        from reliability_jax.cli._reporting import Reporting
+
+        reporting = Reporting(file.name, _flags.command_line(context), require or [], out, json)
+        reading = given(context.params, ("drop", *_flags.READING))
+        _audit_run.audit(file, test, target, reading, options, seed, reporting)

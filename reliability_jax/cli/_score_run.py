@@ -1,0 +1,107 @@
+"""Score saved predictions, or run a saved calibrator on new ones."""
+
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+
+import reliability_jax as rj
+from reliability_jax._text import number
+from reliability_jax.cli._messages import print_json, say
+from reliability_jax.cli._reporting import Reporting
+from reliability_jax.report._page.records import spreadsheet_safe
+
+_MOST_CLASS_COLUMNS = 100
+
+
+def score(
+    file: Path,
+    test: Path | None,
+    reading: dict[str, Any],
+    options: dict[str, Any],
+    seed: int,
+    reporting: Reporting,
+) -> None:
+    """`reading` is for `read_predictions`, and `options` for the study."""
+    with reporting.running():
+        own = rj.io.read_predictions(file, **reading)
+        notes = list(own.notes)
+        if test is not None:
+            shifted = rj.io.read_predictions(test, classes=own.classes, **reading)
+            options["test"] = shifted.predictive, shifted.y, shifted.groups
+            notes += [f"In the test file: {note}" for note in shifted.notes if note not in notes]
+        for note in notes:
+            say(note)
+        key, labels = jax.random.key(seed), np.asarray(own.y)
+        result = rj.studies.score(
+            key, own.predictive, labels, groups=own.groups, classes=own.classes, **options
+        )
+        for line in [*result.attrs["notes"], *(f"Warning: {w}" for w in result.attrs["warnings"])]:
+            say(line)
+        reporting.finish(result, notes)
+
+
+def apply(
+    file: Path, saved: Path, reading: dict[str, Any], out: Path, files: Sequence[str], as_json: bool
+) -> None:
+    """The results have a row for each row of the file, in its order."""
+    calibrator = rj.io.load_calibrator(saved)
+    with jax.enable_x64(True), rj.io.replacing_files(out, *files) as (csv, npz):
+        read = rj.io.read_predictions(file, labelled=False, classes=calibrator.classes, **reading)
+        for note in read.notes:
+            say(note)
+        bare = not isinstance(read.predictive, rj.Predictive)
+        new = calibrator(confidence=read.predictive) if bare else calibrator(read.predictive)
+        arrays = _arrays(new, calibrator)
+        frame = _frame(arrays)
+        np.savez(npz, **arrays)
+        spreadsheet_safe(frame).to_csv(csv, index=False, encoding="utf-8-sig")
+        size = float(np.mean(new.regions.size))
+    if as_json:
+        print_json(
+            {
+                "method": calibrator.method,
+                "alpha": calibrator.alpha,
+                "results": frame.to_dict("records"),
+            }
+        )
+    else:
+        regions = "sets have a size" if calibrator.classes else "intervals have a width"
+        print(
+            f"Recalibrated {len(frame):,} rows ({calibrator.method}). Their "
+            f"{100 * (1 - calibrator.alpha):g}% {regions} of {number(size)} on average."
+        )
+    say(f"Wrote {' and '.join(str(out / name) for name in files)}")
+
+
+def _arrays(new: rj.io.Calibrated, calibrator: rj.io.SavedCalibrator) -> dict[str, Any]:
+    if isinstance(new.regions, rj.conformal.Intervals):
+        arrays = {"mean": new.predictive.mean, "std": new.predictive.variance**0.5} | vars(
+            new.regions
+        )
+    else:
+        probs = new.predictive.probs
+        arrays = (
+            {"confidence": probs[:, 1]} if calibrator.task == "confidence" else {"probs": probs}
+        )
+        arrays |= {"sets": new.regions.members, "classes": calibrator.classes}
+    return {name: np.asarray(values) for name, values in arrays.items()}
+
+
+def _frame(arrays: dict[str, Any]) -> pd.DataFrame:
+    if "sets" not in arrays:
+        return pd.DataFrame(arrays)
+    classes, sets = arrays["classes"].astype(object), arrays["sets"]
+    columns = {
+        "set": ["|".join(classes[members]) for members in sets],
+        "set_size": sets.sum(axis=1),
+    }
+    if "confidence" in arrays:
+        return pd.DataFrame({"confidence": arrays["confidence"]} | columns)
+    probs = arrays["probs"]
+    each = zip(classes, probs.T, strict=True) if len(classes) <= _MOST_CLASS_COLUMNS else ()
+    top = {"prediction": classes[probs.argmax(axis=1)], "prediction_prob": probs.max(axis=1)}
+    return pd.DataFrame(top | columns | {f"prob_{name}": values for name, values in each})

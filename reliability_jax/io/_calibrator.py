@@ -1,0 +1,201 @@
+"""A recalibration and a conformal threshold that outlive the run, as versioned JSON."""
+
+import dataclasses
+import json
+import math
+import os
+from importlib import metadata
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import jax.numpy as jnp
+import numpy as np
+from numpy.typing import NDArray
+
+from reliability_jax import calibrate, conformal
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._text import strict_json
+from reliability_jax.conformal._scores import CLASSES, REAL, Score
+from reliability_jax.io._cells import MAX_BYTES
+from reliability_jax.io._output import replacing_files
+from reliability_jax.io._stated import CONFIDENCE_CLASSES, stated_predictive
+from reliability_jax.predictive import Predictive
+from reliability_jax.predictive._kinds import has_classes
+from reliability_jax.predictive._targets import as_categorical
+
+_FORMAT, _VERSION = "reliability_jax calibrator", 1
+# These names are in users' files. Each method's class, and the fields that are kept.
+_OF_CLASSES: dict[str, Any] = {
+    "raw": (None, ()),
+    "temperature": (calibrate.Temperature, ("temperature",)),
+    "platt": (calibrate.Platt, ("slope", "intercept", "lowest", "highest")),
+    "isotonic": (calibrate.Isotonic, ("knots", "values")),
+    "histogram": (calibrate.Histogram, ("edges", "values")),
+}
+_OF_REALS: dict[str, Any] = {
+    "raw": (None, ()),
+    "variance_scaling": (calibrate.VarianceScaling, ("factor",)),
+    "quantile": (calibrate.QuantileMap, ("before", "after")),
+}
+_METHODS = _OF_CLASSES | _OF_REALS
+
+
+class Calibrated(NamedTuple):
+    """Recalibrated predictions, and their conformal `Sets` or `Intervals`."""
+
+    predictive: Any
+    regions: conformal.Sets | conformal.Intervals
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class SavedCalibrator:
+    """What `rj.studies.score` chose. Call it on new predictions; that works under `jit` too.
+
+    Attributes:
+        task: "classification", "regression" or "confidence".
+        classes: The names of the columns of logits or probabilities, in their order.
+        method, parameters: The recalibration, "raw" for none, and its fitted fields.
+        score, alpha, threshold, penalty, free_ranks: As in `rj.conformal.split`.
+        precision: The dtype in which the threshold was found.
+    """
+
+    task: str
+    classes: tuple[str, ...]
+    method: str
+    parameters: dict[str, NDArray[np.float64]]
+    score: str
+    alpha: float
+    threshold: float
+    penalty: float
+    free_ranks: int
+    precision: str
+
+    def __call__(self, predictive: Predictive | None = None, **arrays: Numbers) -> Calibrated:
+        """Give a predictive; or `logits=`, `probs=`, `confidence=`, or `mean=` and `std=`.
+
+        Confidences become the two classes "wrong" and "right".
+        """
+        if predictive is not None and arrays:
+            raise ValueError("give a predictive, or arrays by keyword, but not both")
+        if predictive is None:
+            if ("confidence" in arrays) != (self.task == "confidence"):
+                raise ValueError(f"this calibrator is for {self.task}, not for {', '.join(arrays)}")
+            predictive = stated_predictive(**arrays)
+        of_classes = has_classes(predictive)
+        shaped = as_categorical(predictive).probs if of_classes else predictive.mean  # type: ignore[union-attr]
+        if (given := shaped.shape[-1] if of_classes else 0) != len(self.classes):
+            kinds = [f"{k} classes" if k else "real numbers" for k in (len(self.classes), given)]
+            raise ValueError(f"this calibrator is for {kinds[0]}, but these predict {kinds[1]}")
+        predictive = self._recalibrated(predictive, shaped.dtype)
+        score = Score.chosen(
+            predictive, self.score, self.alpha, True, self.penalty, self.free_ranks, None
+        )
+        # Whole plateaus of a curve tie with the threshold, and rounding must not put them out.
+        slack = 4 * float(max(np.finfo(shaped.dtype).eps, np.finfo(self.precision).eps))
+        limit = self.threshold + slack * max(self.threshold, 1) if of_classes else self.threshold
+        limits = jnp.array([limit], shaped.dtype)
+        regions = conformal.Conformal(jnp.array(True), score, limits, given, False, False, False)
+        return Calibrated(predictive, regions(predictive))
+
+    def save(self, path: str | os.PathLike[str]) -> None:
+        """Write the JSON that `rj.io.load_calibrator` reads. An earlier file is replaced whole."""
+        parameters = {name: values.tolist() for name, values in self.parameters.items()}
+        header = {
+            "format": _FORMAT,
+            "version": _VERSION,
+            "written_by": metadata.version("reliability-jax"),
+        }
+        text = strict_json(header | vars(self) | {"parameters": parameters}, indent=1)
+        with replacing_files(Path(path).parent, Path(path).name) as (scratch,):
+            scratch.write_text(text + "\n", "utf-8")
+
+    def _recalibrated(self, predictive: Any, dtype: Any) -> Any:
+        kind = _METHODS[self.method][0]
+        if kind is None:
+            return predictive
+        fields: dict[str, Any] = {k: jnp.asarray(v, dtype) for k, v in self.parameters.items()}
+        if kind is calibrate.Temperature:
+            fields["impossible_rows"] = jnp.array(0)
+        elif self.classes:
+            fields["classes"] = len(self.classes)
+        return kind(ok=jnp.array(True), **fields)(predictive)
+
+
+def kept_parameters(method: str, fitted: Any) -> dict[str, NDArray[np.float64]]:
+    """What a `SavedCalibrator` keeps of a fit. An isotonic curve needs only its corners."""
+    kept = {name: np.asarray(getattr(fitted, name), float) for name in _METHODS[method][1]}
+    if method != "isotonic":
+        return kept
+    steps = np.pad(np.diff(kept["values"]) != 0, [(0, 0), (1, 1)], constant_values=True)
+    corners = [np.flatnonzero(curve) for curve in steps[:, 1:] | steps[:, :-1]]
+    longest = max(map(len, corners))
+    places = np.array([np.pad(own, (0, longest - len(own)), "edge") for own in corners])
+    return {name: np.take_along_axis(values, places, axis=1) for name, values in kept.items()}
+
+
+def load_calibrator(path: str | os.PathLike[str]) -> SavedCalibrator:
+    """Read what `reliability-jax score` or `SavedCalibrator.save` wrote, in any release so far.
+
+    Example:
+        >>> y = jax.random.normal(jax.random.key(0), (2000,))
+        >>> result = rj.studies.score(jax.random.key(1), rj.Normal(0 * y, 0.5), y)
+        >>> result.calibrator.save(scratch / "calibrator.json")
+        >>> new = rj.io.load_calibrator(scratch / "calibrator.json")(mean=[5.0], std=[0.5])
+        >>> print(f"{new.regions.lower[0]:.0f} to {new.regions.upper[0]:.0f}")
+        3 to 7
+    """
+    path = Path(path)
+    try:
+        if path.stat().st_size > MAX_BYTES:
+            raise ValueError("it is too large to be a calibrator")
+        document = json.loads(path.read_bytes())
+        if not isinstance(document, dict) or document.get("format") != _FORMAT:
+            raise ValueError("it is not a calibrator; `score` writes one as calibrator.json")
+        if document["version"] != _VERSION:
+            raise ValueError(
+                f"it has format version {document['version']!r}, and this release reads up to "
+                f"{_VERSION}: upgrade reliability_jax"
+            )
+        return _checked(_from_document(document))
+    except (json.JSONDecodeError, UnicodeError) as error:
+        raise ValueError(f"{path.name} is not whole JSON ({error})") from None
+    except KeyError as error:
+        raise ValueError(f"{path.name}: the calibrator lacks {error}") from None
+    except (ValueError, TypeError, AttributeError) as error:
+        raise ValueError(f"{path.name}: {error}") from None
+
+
+def _from_document(document: dict[str, Any]) -> SavedCalibrator:
+    fields = {field.name: document[field.name] for field in dataclasses.fields(SavedCalibrator)}
+    fields |= {name: float(fields[name]) for name in ("alpha", "threshold", "penalty")}
+    fields["classes"] = tuple(map(str, fields["classes"]))
+    fields["parameters"] = {k: np.array(v, float) for k, v in fields["parameters"].items()}
+    return SavedCalibrator(**fields)
+
+
+def _checked(saved: SavedCalibrator) -> SavedCalibrator:
+    """A file that was edited must not give wrong predictions in silence."""
+    count, methods = len(saved.classes), _OF_CLASSES if saved.classes else _OF_REALS
+    tasks = ["classification", *["confidence"] * (saved.classes == CONFIDENCE_CLASSES)]
+    checks.check_choice("task", saved.task, tasks if count else ["regression"])
+    checks.check_choice("method", saved.method, list(methods))
+    checks.check_choice("score", saved.score, CLASSES if count else REAL)
+    checks.check_choice("precision", saved.precision, ("float32", "float64"))
+    checks.require("alpha", saved.alpha, checks.FRACTION)
+    if math.isnan(saved.threshold):
+        raise ValueError("the threshold is not a number")
+    names = methods[saved.method][1]
+    if set(saved.parameters) != set(names):
+        raise ValueError(f"the parameters of {saved.method} must be {list(names)}")
+    for name, values in saved.parameters.items():
+        scale = name in ("temperature", "factor")
+        domain = checks.PROBABILITY if name == "values" else checks.FINITE
+        checks.require(name, values, checks.POSITIVE if scale else domain)
+        curves = () if scale or not count else (1 if count == 2 else count,)
+        points = () if scale or saved.method == "platt" else saved.parameters[names[-1]].shape[-1:]
+        if values.shape != (*curves, *(length + (name == "edges") for length in points)):
+            raise ValueError(f"{name!r} has the shape {values.shape}, which does not fit the rest")
+        if name in ("knots", "edges", "before", "after") and (np.diff(values) < 0).any():
+            raise ValueError(f"{name!r} must not fall")
+    return saved

@@ -1,0 +1,31 @@
+"""A model's outputs, as other frameworks give them, made into a predictive."""
+
+import jax
+import jax.numpy as jnp
+
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax.predictive import Categorical, Normal
+
+CONFIDENCE_CLASSES = ("wrong", "right")
+
+
+def stated_predictive(**arrays: Numbers) -> Categorical | Normal:
+    """From `logits`, `probs`, `confidence`, or `mean` and `std`. A vector is for class 1 of two."""
+    match sorted(arrays):
+        case ["mean", "std"]:
+            checks.require("std", checks.as_array(arrays["std"]), checks.POSITIVE)
+            return Normal(arrays["mean"], arrays["std"])
+        case ["logits" | "probs" | "confidence" as name]:
+            values = checks.as_array(arrays[name])
+            if values.ndim > 1 and name != "confidence":
+                return Categorical(**{name: values})
+            domain = checks.FINITE if name == "logits" else checks.PROBABILITY
+            with jax.ensure_compile_time_eval():
+                one = jnp.atleast_1d(
+                    checks.checked(name, values, domain, checks.float_dtype(values))
+                )
+                if name == "logits":
+                    return Categorical(logits=jnp.stack([jnp.zeros_like(one), one], axis=-1))
+                return Categorical(probs=jnp.stack([1 - one, one], axis=-1))
+    raise ValueError(f"give logits=, probs=, confidence=, or mean= and std=, not {sorted(arrays)}")

@@ -1,0 +1,235 @@
+"""Plain sentences from the figures. A difference is claimed only if its interval excludes 0."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from reliability_jax._numerics.jackknife import Estimate
+from reliability_jax._text import number, percent
+from reliability_jax.studies._assessment.domains import ID, Domain
+from reliability_jax.studies._assessment.figures import KEPT, Cells
+
+# The chance of each false claim. Claims that are tried on several domains or methods share it.
+FALSE_ALARM = 0.01
+# With very many rows, a gap in coverage or calibration below this is real but harmless.
+HARMLESS = 0.01
+# An AUROC this near to 0.5 warns nobody.
+_FAINT = 0.05
+HARMS = ("error_rises", "score_worsens", "undercovers", "calibration_slips")
+
+Finding = dict[str, Any]
+
+
+def finding(topic: str, text: str, claims: Sequence[str] = (), domain: str = ID) -> Finding:
+    """`claims` says to a program what `text` says to a person."""
+    return {"topic": topic, "domain": domain, "claims": list(claims), "text": text}
+
+
+def joined(words: Sequence[str]) -> str:
+    """As in "a, b and c"."""
+    return " and ".join(filter(None, [", ".join(words[:-1]), words[-1]]))
+
+
+@dataclass(frozen=True)
+class Narrator:
+    """Speaks of one method, whose point predictions are taken under one treatment."""
+
+    cells: Cells
+    method: str
+    treatment: str
+    task: str
+    alpha: float
+
+    def figure(self, domain: str, name: str, treatment: str | None = None) -> Estimate:
+        """One figure of the method."""
+        return self.cells[domain, self.method, treatment or self.treatment].figures[name]
+
+    @property
+    def proper_score(self) -> str:
+        """The one that is always finite, and that no single row rules."""
+        return "crps" if self.task == "regression" else "brier"
+
+    @property
+    def score_name(self) -> str:
+        """Its name in a sentence."""
+        return "CRPS" if self.task == "regression" else "Brier score"
+
+    @property
+    def error_name(self) -> str:
+        """The error's name in a sentence."""
+        return "RMSE" if self.task == "regression" else "error rate"
+
+    @property
+    def regions(self) -> str:
+        """As in "90% intervals"."""
+        return f"{100 * (1 - self.alpha):g}% {'intervals' if self.task == 'regression' else 'sets'}"
+
+    def error(self, value: float) -> str:
+        """An error, as a number or a percentage."""
+        return number(value) if self.task == "regression" else percent(value)
+
+    def is_miscalibrated(self, domain: str, treatment: str) -> bool:
+        """Whether the error is both beyond chance, and large enough to matter."""
+        beyond_chance = self.figure(domain, "calibration_p_value", treatment).value <= FALSE_ALARM
+        return bool(beyond_chance and self.figure(domain, "ece", treatment).value >= HARMLESS)
+
+    def calibration(self, domain: str) -> Finding:
+        """Whether the raw predictions mean what they say."""
+        if self.task == "regression":
+            coverage = self.figure(domain, "coverage", "raw")
+            lean = -self._coverage_side(coverage, FALSE_ALARM)
+            text = f"Its own {self.regions} cover {percent(coverage.value)}"
+            text += ("", ", so it is overconfident", ", so it is underconfident")[lean]
+        else:
+            gap = self.figure(domain, "overconfidence", "raw")
+            lean = gap.side(0, FALSE_ALARM) * int(abs(gap.value) >= HARMLESS)
+            accuracy = 1 - self.figure(domain, "error", "raw").value
+            text = f"It is {accuracy + gap.value:.1%} sure on average, and {accuracy:.1%} right"
+            text += ("", ", so it is overconfident", ", so it is underconfident")[lean]
+        claims = [[], ["overconfident"], ["underconfident"]][lean]
+        error = f"calibration error {self.figure(domain, 'ece', 'raw').value:.3f}"
+        if self.is_miscalibrated(domain, "raw"):
+            claims.append("miscalibrated")
+            text += f" ({error})." if lean else f", but it is miscalibrated in detail ({error})."
+        else:
+            text += "." if lean else f". These rows show no miscalibration that matters ({error})."
+        return finding("calibration", text, claims, domain)
+
+    def conformal(self) -> Finding:
+        """What the conformal regions give on ID rows."""
+        coverage, width, whole = (
+            self.figure(ID, name, "conformal").value for name in ("coverage", "width", "whole")
+        )
+        if whole == 1:
+            text = f"Conformal {self.regions} rule nothing out: the calibration rows are too few, "
+            return finding("conformal", text + "or the model knows too little.", ["uninformative"])
+        size = (
+            f"are {number(width)} wide" if self.task == "regression" else f"have size {width:.2f}"
+        )
+        text = f"Conformal {self.regions} cover {percent(coverage)}, and {size} on average."
+        if self.task != "regression" and width < 1:
+            text += " Doubtful rows get an empty set; a smaller alpha gives fewer of them."
+        return finding("conformal", text)
+
+    def deferral(self, domain: str) -> list[Finding]:
+        """Whether passing the doubtful rows to a person would help."""
+        risks = self.cells[domain, self.method, "raw"].risks
+        half, every = risks[int(np.searchsorted(KEPT, 0.5))], risks[-1]
+        if (half - every).side(0, FALSE_ALARM) >= 0:
+            return []
+        text = (
+            f"Its uncertainty picks out hard rows: on the surer half the {self.error_name} is "
+            f"{self.error(half.value)}, not {self.error(every.value)}."
+        )
+        return [finding("deferral", text, ["deferral_helps"], domain)]
+
+    def shift(self, domain: Domain, tried: int, moved: Sequence[str] = ()) -> Finding:
+        """What changes on a shifted domain, which is one of `tried`."""
+        level, name = FALSE_ALARM / tried, domain.name
+        (error, claims), (coverage, more) = self._loss(domain, level), self._coverage(name, level)
+        claims += more
+        text = f"{error}. {coverage}."
+        detection = self.figure(name, "auroc", "raw")
+        side, area = detection.side(0.5, level), f"(AUROC {detection.value:.2f})"
+        if side and abs(detection.value - 0.5) >= _FAINT:
+            claims.append("uncertainty_rises" if side > 0 else "uncertainty_falls")
+            text += f" The model is {'less sure' if side > 0 else 'surer'} there {area}."
+        elif set(claims) & set(HARMS):
+            text += f" Its uncertainty gives no clear warning {area}."
+        if moved:
+            claims.append("inputs_move")
+            text += f" Most moved: {joined([repr(column) for column in moved[:3]])}."
+        place = "In the test file" if name == "test" else f"At {name}"
+        if domain.kind == "noise":
+            place = f"Under input noise of {name.removeprefix('noise ')} standard deviation"
+            place += "s" * (name != "noise 1")
+        nothing = "" if claims else " no shift can be shown:"
+        return finding(
+            "shift", f"{place} ({len(domain.rows):,} rows){nothing} {text}", claims, name
+        )
+
+    def _change(self, domain: Domain, name: str, level: float) -> int:
+        there, here = self.figure(domain.name, name), self.figure(ID, name)
+        # Noise is added to the ID rows themselves, so that comparison is paired.
+        return (
+            (there - here).side(0, level) if domain.kind == "noise" else there.against(here, level)
+        )
+
+    def _loss(self, domain: Domain, level: float) -> tuple[str, list[str]]:
+        here, there = (self.error(self.figure(d, "error").value) for d in (ID, domain.name))
+        if side := self._change(domain, "error", level):
+            verb = "rises" if side > 0 else "falls"
+            return f"the {self.error_name} {verb} from {here} to {there}", [f"error_{verb}"]
+        text = f"the {self.error_name} of {there} cannot be told from ID's {here}"
+        if self._change(domain, self.proper_score, level) <= 0:
+            return text, []
+        here, there = (number(self.figure(d, self.proper_score).value) for d in (ID, domain.name))
+        return f"{text}, but the {self.score_name} worsens from {here} to {there}", [
+            "score_worsens"
+        ]
+
+    def _coverage_side(self, coverage: Estimate, level: float) -> int:
+        matters = abs(coverage.value - (1 - self.alpha)) >= HARMLESS
+        return coverage.side(1 - self.alpha, level) * int(matters)
+
+    def _coverage(self, domain: str, level: float) -> tuple[str, list[str]]:
+        plain, familiar = (self.figure(d, "coverage", "conformal") for d in (domain, ID))
+        text = f"Conformal {self.regions} cover"
+        # Against ID too, since few calibration rows move the coverage of every domain alike.
+        if self._coverage_side(plain, level) >= 0 or plain.against(familiar, level) >= 0:
+            doubt = (
+                ", a shortfall that may be chance" if plain.value < 1 - self.alpha - 0.02 else ""
+            )
+            return f"{text} {percent(plain.value)}{doubt}", []
+        text += f" only {percent(plain.value)}"
+        if (domain, self.method, "weighted") not in self.cells:
+            return text, ["undercovers"]
+        weighting, claims = self._weighting(domain, plain, level)
+        return f"{text}; weighting {weighting}", ["undercovers", *claims]
+
+    def _weighting(self, domain: str, plain: Estimate, level: float) -> tuple[str, list[str]]:
+        coverage, width, whole = (
+            self.figure(domain, name, "weighted") for name in ("coverage", "width", "whole")
+        )
+        share = percent(coverage.value)
+        if (coverage - plain).side(0, level) <= 0 and coverage.against(plain, level) <= 0:
+            return f"does not clearly help ({share})", []
+        if whole.value > 0.5:
+            text = f"reaches {share} only by ruling nothing out for {percent(whole.value)} of rows"
+            return text, ["weighting_gives_up"]
+        cost = f"at {width.value / self.figure(domain, 'width', 'conformal').value:.1f} times the "
+        cost += "width" if self.task == "regression" else "size"
+        if self.task == "regression" and whole.value >= HARMLESS:
+            cost += f", and with {percent(whole.value)} of them unbounded"
+        if self._coverage_side(coverage, 0.05) < 0:
+            return f"raises that just to {share}, {cost}", ["weighting_helps"]
+        return f"restores {share}, {cost}", ["weighting_restores"]
+
+
+def too_few(rows: int, alpha: float) -> list[str]:
+    """A warning, if this many calibration rows cannot give a finite conformal threshold."""
+    text = f"{rows} calibration rows are too few for alpha = {alpha:g}: regions are whole."
+    return [text] if (rows + 1) * alpha < 1 else []
+
+
+def _place(domain: str) -> str:
+    return "the test file" if domain == "test" else domain
+
+
+def advice(shifts: Sequence[Finding]) -> list[Finding]:
+    """What to do about the domains where something went wrong."""
+    harmed = [found for found in shifts if set(found["claims"]) & set(HARMS)]
+    mended = [found["domain"] for found in harmed if "weighting_restores" in found["claims"]]
+    others = list(dict.fromkeys(f["domain"] for f in harmed if f["domain"] not in mended))
+    mended, others = ([_place(name) for name in names] for names in (mended, others))
+    sentences = []
+    if mended:
+        sentences.append(f"Use weighted conformal prediction for {joined(mended)}.")
+    if others:
+        sentences.append(
+            f"Do not carry the ID figures over to {joined(others)}: label some rows from there, "
+            "and recalibrate or retrain on them."
+        )
+    return [finding("advice", " ".join(sentences))] if sentences else []

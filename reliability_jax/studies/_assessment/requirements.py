@@ -1,0 +1,105 @@
+"""The release gate."""
+
+import math
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import pandas as pd
+import xarray as xr
+
+from reliability_jax.io._names import listed
+from reliability_jax.studies._assessment.comparison import Comparison
+from reliability_jax.studies._assessment.dataset import METRICS, STATISTICS
+
+_COLUMNS = ["requirement", "domain", "model", "treatment", "measured", "met"]
+_OF_REGIONS = ("coverage", "width", "whole")
+_OF_RAW = ("auroc", "epistemic_auroc", "aurc")
+
+
+class Requirement(NamedTuple):
+    """A figure, the bound on it, and the words that say which cells are meant."""
+
+    comparison: Comparison
+    metric: str
+    statistic: str
+    bound: float
+    qualifiers: list[str]
+
+    @staticmethod
+    def parse(text: str) -> "Requirement":
+        """It needs no results, so a slip is refused before any work."""
+        comparison = Comparison.parse(text)
+        bound = float(pd.to_numeric(comparison.value, errors="coerce")) if comparison else math.nan
+        if comparison is None or comparison.sign[0] not in "<>" or not math.isfinite(bound):
+            raise ValueError(
+                f"--require {text!r} must be a figure, one of < <= > >=, and a number, such as "
+                '"coverage>=0.85". Keep the quotation marks, or a shell takes > for a file'
+            )
+        *qualifiers, figure = comparison.name.split(":")
+        figure = figure.strip().lower()
+        metric, _, statistic = figure.rpartition("_")
+        if figure in METRICS or statistic not in STATISTICS:
+            metric, statistic = figure, "value"
+        if metric not in METRICS:
+            raise ValueError(f"--require: there is no figure {metric!r}. Use {listed(METRICS)}")
+        return Requirement(comparison, metric, statistic, bound, qualifiers)
+
+
+def check_requirements(result: xr.Dataset, requirements: str | Iterable[str]) -> pd.DataFrame:
+    """Hold the figures of `audit` or `score` to bounds, as `--require` does.
+
+    A requirement is `[qualifier:...]figure[_lower|_upper] sign number`. By default it is checked
+    for the chosen method, on ID and on every shifted domain but input noise. Regions are the
+    conformal ones, and other figures those after the chosen recalibration. A qualifier names
+    another method, treatment or domain. A missing figure, as of a method that failed, is not met.
+
+    Args:
+        result: From `audit` or `score`.
+        requirements: Such as "coverage>=0.85", "raw:ece_upper<0.1" or "gp:noise 0.5:error<0.3".
+
+    Returns:
+        A row for each requirement and domain, with what was `measured` and whether it is `met`.
+
+    Example:
+        >>> y = jax.random.normal(jax.random.key(0), (2000,))
+        >>> result = rj.studies.score(jax.random.key(1), rj.Normal(0 * y, 0.5), y)
+        >>> rj.studies.check_requirements(result, ["coverage>0.8", "raw:coverage>0.8"]).met.tolist()
+        [True, False]
+    """
+    checked = []
+    for text in [requirements] if isinstance(requirements, str) else requirements:
+        required = Requirement.parse(text)
+        if required.metric not in result:
+            there = listed(name for name in METRICS if name in result)
+            raise ValueError(f"--require: this report has no {required.metric!r}, only {there}")
+        cell, domains = _place(result, required)
+        for domain in domains:
+            figure = result[required.metric].sel(cell | {"domain": domain})
+            measured = figure.sel(statistic=required.statistic).item()
+            met = required.comparison.holds(measured, required.bound)
+            checked.append([text, domain, *cell.values(), measured, met])
+    return pd.DataFrame(checked, columns=_COLUMNS)
+
+
+def _place(result: xr.Dataset, required: Requirement) -> tuple[dict[str, Any], list[str]]:
+    treatment = result.attrs["recalibration"] if required.metric not in _OF_RAW else "raw"
+    cell = {
+        "model": result.attrs["model"],
+        "treatment": "conformal" if required.metric in _OF_REGIONS else treatment,
+    }
+    rest = []
+    for word in required.qualifiers:
+        axis = next((axis for axis in cell if word.strip() in result[axis].values), None)
+        cell |= {axis: word.strip()} if axis else {}
+        rest += [] if axis else [word]
+    kinds = dict(zip(result["domain"].values.tolist(), result["kind"].values, strict=True))
+    if not rest:
+        wanted = ("shift",) if required.metric.endswith("auroc") else ("id", "shift")
+        if domains := [name for name, kind in kinds.items() if kind in wanted]:
+            return cell, domains
+        raise ValueError(f"--require: {required.metric} needs a shifted domain, or a noise named")
+    named = ":".join(rest).strip()
+    if domains := [name for name in kinds if name == named or name.endswith(f" = {named}")]:
+        return cell, domains
+    known = [*(label for axis in cell for label in result[axis].values.tolist()), *kinds]
+    raise ValueError(f"--require: {named!r} is no method, treatment or domain. Use {listed(known)}")

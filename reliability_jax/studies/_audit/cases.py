@@ -1,0 +1,234 @@
+"""From a user's frames to inputs, targets and domains, with a note for every decision."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from reliability_jax.io import find_column
+from reliability_jax.io._names import as_text, listed
+from reliability_jax.io._numbers import MISSING_MARKS
+from reliability_jax.studies._assessment.comparison import Comparison
+from reliability_jax.studies._assessment.domains import ID, LEAST_ROWS, LEAST_SHIFTED_ROWS
+
+TASKS = ("regression", "classification")
+MOST_CLASSES, MOST_DOMAINS = 50, 12
+_FEW_VALUES = 10
+
+
+@dataclass
+class Remarks:
+    """What was decided, and what the user should look into."""
+
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+class Cases(NamedTuple):
+    """The rows of every domain. Domain 0 is ID.
+
+    Attributes:
+        y: Real targets, or labels. A class that ID lacks has the label `len(classes)`.
+        measured: The target's own column, before any comparison.
+    """
+
+    inputs: pd.DataFrame
+    y: NDArray[Any]
+    classes: list[str]
+    measured: pd.Series
+    domain: NDArray[np.int64]
+    domains: list[str]
+
+
+def gather(
+    frame: pd.DataFrame,
+    test: pd.DataFrame | None,
+    target: str,
+    task: str | None,
+    domain: str | None,
+    train_on: Sequence[Any],
+    drop: Sequence[str],
+    remarks: Remarks,
+) -> Cases:
+    """The arguments are as in `audit`."""
+    frame = _named(frame)
+    column, comparison = _find_target(frame.columns, target)
+    domain = None if domain is None else find_column(frame.columns, domain)
+    dropped = {find_column(frame.columns, name) for name in drop} - {domain}
+    if column == domain or column in dropped:
+        raise ValueError(f"the target {column!r} cannot also be the domain, or be dropped")
+    names = _domain_names(frame, domain, train_on)
+    frame = frame.drop(columns=[*dropped, *([domain] if domain else [])])
+    if test is not None:
+        test = _aligned(_named(test), frame)
+        names = np.r_[names, np.full(len(test), "test", object)]
+        frame = pd.concat([frame, test], ignore_index=True)
+
+    labelled = frame[column].notna().to_numpy()
+    if not labelled.all():
+        remarks.notes.append(f"Left out {(~labelled).sum():,} rows, as {column!r} is missing.")
+    if (count := (labelled & (names == ID)).sum()) < LEAST_ROWS:
+        raise ValueError(
+            f"there are {count} rows with a target to learn from, and an audit needs {LEAST_ROWS}: "
+            "it parts them into training, calibration and test rows"
+        )
+    if test is not None and (count := (labelled & (names == "test")).sum()) < LEAST_SHIFTED_ROWS:
+        raise ValueError(
+            f"the test file has {count} rows with a target, and needs {LEAST_SHIFTED_ROWS}"
+        )
+    index, domains = _numbered(pd.Series(names, dtype=object).where(labelled), domain, remarks)
+    frame, index = frame[index >= 0].reset_index(drop=True), index[index >= 0]
+    y, classes = _targets(frame[column], comparison, task, index == 0, remarks)
+    return Cases(frame.drop(columns=column), y, classes, frame[column], index, domains)
+
+
+def _named(frame: pd.DataFrame) -> pd.DataFrame:
+    if not isinstance(frame, pd.DataFrame):
+        raise TypeError(f"expected a DataFrame, not {type(frame).__name__}: see rj.io.read_table")
+    frame = frame.rename(columns=str).infer_objects().reset_index(drop=True)
+    if not frame.columns.is_unique:
+        raise ValueError("the columns must have distinct names")
+    return frame
+
+
+def _find_target(columns: Any, target: str) -> tuple[str, Comparison | None]:
+    try:
+        return find_column(columns, target), None
+    except ValueError:
+        if (comparison := Comparison.parse(target)) is None:
+            raise
+    return find_column(columns, comparison.name), comparison
+
+
+def _domain_names(frame: pd.DataFrame, domain: str | None, train_on: Sequence[Any]) -> NDArray[Any]:
+    if domain is None:
+        if train_on:
+            raise ValueError("--train-on needs --domain, the column that holds that value")
+        return np.full(len(frame), ID, object)
+    values = as_text(frame[domain]).fillna("(missing)")
+    present = sorted(values.unique())
+    if not train_on:
+        raise ValueError(f"--domain needs --train-on, with one or more of {listed(present)}")
+    familiar = values.isin([_find_value(present, wanted, domain) for wanted in train_on])
+    if familiar.all():
+        raise ValueError(f"--train-on takes every value of {domain!r}, so no shifted row is left")
+    return np.where(familiar, ID, f"{domain} = " + values).astype(object)
+
+
+def _find_value(present: list[str], wanted: Any, column: str) -> str:
+    """The value itself, or the only one that differs just in case or in how a number is spelt."""
+    text = as_text(pd.Series([wanted])).iloc[0].strip()
+    if text in present:
+        return text
+    number, *numbers = pd.to_numeric(pd.Series([text, *present]), errors="coerce")
+    near = [
+        v for v, n in zip(present, numbers, strict=True) if n == number or v.lower() == text.lower()
+    ]
+    if len(near) != 1:
+        raise ValueError(f"column {column!r} has no value {text!r}. It has {listed(present)}")
+    return near[0]
+
+
+def _aligned(test: pd.DataFrame, frame: pd.DataFrame) -> pd.DataFrame:
+    try:
+        test = test[[find_column(test.columns, name) for name in frame]].set_axis(
+            frame.columns, axis=1
+        )
+    except ValueError as error:
+        raise ValueError(f"in the test file, {error}") from None
+    for name in frame:
+        numeric, numeric_there = (pd.api.types.is_numeric_dtype(f[name]) for f in (frame, test))
+        if numeric and not numeric_there and test[name].notna().any():
+            raise ValueError(f"column {name!r} holds numbers, but text in the test file")
+        if numeric != numeric_there or test[name].dtype == bool:
+            test[name] = test[name].astype(float) if numeric else as_text(test[name])
+        if numeric:
+            frame[name] = frame[name].astype(float)
+    return test
+
+
+def _numbered(
+    named: pd.Series, column: str | None, remarks: Remarks
+) -> tuple[NDArray[np.int64], list[str]]:
+    """Each row's domain, or -1 to leave it out. Small domains, and those past the limit, pool."""
+    pooled = f"other values of {column}"
+    sizes = named[~named.isin([ID, "test"])].value_counts().sort_index()
+    sizes = sizes.sort_values(ascending=False, kind="stable")
+    room = MOST_DOMAINS - (len(sizes) > MOST_DOMAINS)
+    own = sorted(sizes.index[sizes >= LEAST_SHIFTED_ROWS][:room])
+    if (rest := sizes.drop(own)).size:
+        enough = rest.sum() >= LEAST_SHIFTED_ROWS
+        remarks.notes.append(
+            f"{'Pooled' if enough else 'Left out'} {listed(rest.index)}: up to {MOST_DOMAINS} "
+            f"domains of at least {LEAST_SHIFTED_ROWS} rows are scored apart."
+        )
+        named[named.isin(rest.index)] = pooled
+        own += [pooled] * int(enough)
+    domains = [ID, *own, *(["test"] if (named == "test").any() else [])]
+    return pd.Index(domains).get_indexer(named), domains
+
+
+def _targets(
+    column: pd.Series,
+    comparison: Comparison | None,
+    task: str | None,
+    familiar: NDArray[np.bool_],
+    remarks: Remarks,
+) -> tuple[NDArray[Any], list[str]]:
+    name, numeric = column.name, pd.api.types.is_numeric_dtype(column)
+    if numeric and np.isinf(column.to_numpy(float)).any():
+        raise ValueError(f"the target {name!r} holds an infinite value")
+    if comparison is not None:
+        name = f"{name} {comparison.sign} {comparison.value}"
+        column, numeric = _compared(column, comparison, numeric), False
+    values = np.sort(column[familiar].unique()) if numeric else as_text(column[familiar]).unique()
+    if len(values) < 2:
+        raise ValueError(
+            f"the target {name!r} has one class only, {as_text(column[familiar]).iloc[0]!r}, in "
+            "the rows to learn from, so there is nothing to predict"
+        )
+    few = len(values) == 2 or (numeric and len(values) <= _FEW_VALUES and not (values % 1).any())
+    source = "as --task says" if task else "told from the target (--task overrides it)"
+    if (task or TASKS[few or not numeric]) == "regression":
+        if not numeric:
+            raise ValueError(f"regression needs numbers, but the target {name!r} holds classes")
+        remarks.notes.insert(0, f"Regression, {source}: {name!r} takes {len(values):,} values.")
+        return column.to_numpy(float), []
+
+    classes = list(as_text(pd.Series(values))) if numeric else sorted(values)
+    if len(classes) > MOST_CLASSES:
+        raise ValueError(
+            f"the target {name!r} has {len(classes):,} classes; the limit is {MOST_CLASSES}"
+        )
+    remarks.notes.insert(
+        0, f"Classification, {source}: {name!r} has the classes {listed(classes)}."
+    )
+    if marks := [label for label in classes if label.lower() in MISSING_MARKS]:
+        remarks.warnings.append(
+            f"{listed(marks)} counts as a class. If it means missing, give --missing."
+        )
+    texts = as_text(column)
+    labels = pd.Index(classes).get_indexer(texts)
+    if (unseen := labels < 0).any():
+        remarks.warnings.append(
+            f"{unseen.sum():,} shifted rows have a class that no ID row has: "
+            f"{listed(sorted(texts[unseen].unique()))}. They count as wrong and as not covered, "
+            "and make the NLL infinite."
+        )
+    return np.where(unseen, len(classes), labels), classes
+
+
+def _compared(column: pd.Series, comparison: Comparison, numeric: bool) -> pd.Series:
+    if numeric:
+        value = pd.to_numeric(comparison.value, errors="coerce")
+        if np.isnan(value):
+            raise ValueError(f"{column.name!r} holds numbers, but {comparison.value!r} is not one")
+    elif comparison.sign[0] in "<>":
+        raise ValueError(f"{column.name!r} holds text, so it can be compared only by == or !=")
+    else:
+        column = as_text(column)
+        value = _find_value(sorted(column.unique()), comparison.value, str(column.name))
+    return comparison.holds(column, value).map({False: "false", True: "true"})

@@ -1,0 +1,80 @@
+"""Which columns differ between ID and a shifted domain."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+from scipy import stats
+
+from reliability_jax._text import number, percent
+from reliability_jax.studies._assessment.domains import Domain
+from reliability_jax.studies._assessment.findings import FALSE_ALARM
+from reliability_jax.studies._audit.inputs import as_numbers, is_text
+
+
+def moved_columns(inputs: pd.DataFrame, domains: Sequence[Domain]) -> xr.Dataset:
+    """For each domain and column, the largest change in a share of the rows, and what it is.
+
+    The shares are those that are missing, that have one value of a text, or that lie below some
+    number (Kolmogorov and Smirnov's distance). `column_moved` allows for all the tests made.
+    """
+    shape, familiar = (len(domains), inputs.shape[1]), inputs.iloc[domains[0].distinct()]
+    distances, p_values, changes = (
+        np.full(shape, np.nan),
+        np.ones(shape),
+        np.full(shape, "", object),
+    )
+    shifts = [place for place, domain in enumerate(domains) if domain.kind == "shift"]
+    for place in shifts:
+        shifted = inputs.iloc[domains[place].distinct()]
+        found = [_largest_change(familiar[name], shifted[name]) for name in inputs]
+        distances[place], p_values[place], changes[place] = zip(*found, strict=True)
+    axes = "domain", "column"
+    return xr.Dataset(
+        {
+            "column_shift": (axes, distances),
+            "column_moved": (axes, p_values * len(shifts) * shape[1] <= FALSE_ALARM)
+            if shifts
+            else (axes, p_values < 0),
+            "column_change": (axes, changes),
+        },
+        {"domain": [domain.name for domain in domains], "column": list(inputs)},
+    )
+
+
+def _largest_change(here: pd.Series, there: pd.Series) -> tuple[float, float, str]:
+    """The distance, a p-value that allows for the column's own tests, and some words."""
+    counts = pd.DataFrame([[here.isna().sum(), there.isna().sum()]], ["missing"])
+    if is_text(here):
+        values = pd.concat([side.value_counts() for side in (here, there)], axis=1, keys=[0, 1])
+        counts = pd.concat([counts, values.fillna(0).sort_index().rename(repr)])
+    counts = counts[(counts.sum(axis=1) > 0) | (np.arange(len(counts)) == 0)]
+    before, after = counts[0].to_numpy() / len(here), counts[1].to_numpy() / len(there)
+    top = int(abs(after - before).argmax())
+    words = f"{counts.index[top]}: {percent(before[top])} to {percent(after[top])} of rows"
+    changes = [(abs(after - before)[top], words)]
+    p_values = list(_fisher(counts.to_numpy(int), len(here), len(there)))
+    if not is_text(here) and min(here.count(), there.count()):
+        test = stats.ks_2samp(
+            *(as_numbers(side.dropna()) for side in (here, there)), method="asymp"
+        )
+        means = [_shown(side.mean()) for side in (here, there)]
+        # A column that is nearly all missing has not moved far for its few values.
+        present = min(here.notna().mean(), there.notna().mean())
+        changes.append((test.statistic * present, f"mean: {means[0]} to {means[1]}"))
+        p_values += [test.pvalue] if min(here.count(), there.count()) >= 5 else []
+    distance, words = max(changes)
+    return float(distance), min(p_values) * len(p_values), words
+
+
+def _fisher(counts: NDArray[Any], here: int, there: int) -> NDArray[Any]:
+    """Exact two-sided p-values, which rare categories need."""
+    drawn = stats.hypergeom(here + there, counts.sum(axis=1), there)
+    return 2 * np.minimum(drawn.cdf(counts[:, 1]), drawn.sf(counts[:, 1] - 1))
+
+
+def _shown(mean: Any) -> str:
+    return f"{mean:%Y-%m-%d}" if isinstance(mean, pd.Timestamp) else number(mean)

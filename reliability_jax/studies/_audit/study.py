@@ -1,0 +1,211 @@
+"""The audit, from start to end."""
+
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from reliability_jax import conformal
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.jackknife import BLOCKS, Estimate
+from reliability_jax.io._names import listed, several
+from reliability_jax.studies._assessment.dataset import as_dataset
+from reliability_jax.studies._assessment.domains import LEAST_ROWS, Domain, generator
+from reliability_jax.studies._assessment.figures import Cells, assess, simplest_good
+from reliability_jax.studies._assessment.findings import Narrator, too_few
+from reliability_jax.studies._audit import inputs, suspects
+from reliability_jax.studies._audit.cases import TASKS, Cases, Remarks, gather
+from reliability_jax.studies._audit.ladder import DEFAULT_METHODS, LADDER
+from reliability_jax.studies._audit.moved import moved_columns
+from reliability_jax.studies._audit.splits import Split, list_domains, plan_splits, prepare
+from reliability_jax.studies._audit.treatments import TREATMENTS, run_method
+from reliability_jax.studies._audit.verdicts import audit_findings
+
+_MOST_ROWS, _MOST_COLUMNS, _MOST_SPLITS, _MOST_NOISES = 250_000, 500, 20, 5
+
+
+def audit(
+    key: jax.Array,
+    frame: pd.DataFrame,
+    target: str,
+    *,
+    task: str | None = None,
+    domain: str | None = None,
+    train_on: Any = (),
+    test: pd.DataFrame | None = None,
+    drop: str | Iterable[str] = (),
+    methods: str | Iterable[str] = DEFAULT_METHODS,
+    input_noise_std: float | Sequence[float] = (0.25, 0.5, 1.0),
+    alpha: float = 0.1,
+    splits: int = 5,
+    date_format: str | None = None,
+    log: Callable[[str], None] | None = None,
+) -> xr.Dataset:
+    """Fit a ladder of methods to a table, and score them on familiar rows and under shift.
+
+    The rows are dealt into folds, and copies of a row share one. Each split scores one fold of
+    every domain, calibrates on other ID rows, and learns from the rest. So each row is scored once,
+    and the intervals are those of the domain's own number of rows.
+
+    Args:
+        key: Picks the folds, the noise and the fits.
+        frame: Numbers, text and dates, with missing values allowed.
+        target: A column; or a comparison such as "num > 0", which makes two classes.
+        task: "regression" or "classification". By default text, two values or up to ten whole
+            numbers are classes.
+        domain, train_on: A column, and its value or values that are ID. Each other is a shift.
+        test: A shifted table with the same columns.
+        drop: Columns to leave out.
+        methods: Of "constant", "linear", "bayesian_linear", "gp", "single", "ensemble", "dropout"
+            and "laplace", which "default" stands for; and "vi" and "sgmcmc".
+        input_noise_std: Up to five strengths of noise, in standard deviations of each input.
+        alpha: The miscoverage of intervals and sets.
+        splits: The number of folds, from 3 to 20.
+        date_format: For dates whose order cannot be told, such as "%d/%m/%Y".
+        log: Is given each note and warning before the fits start, and then their progress.
+
+    Returns:
+        Each figure `(domain, model, treatment, statistic)`, where the statistics are its value
+        and its 95% interval; curves; and the columns' shifts. `attrs` has the `findings` in words,
+        the chosen `model`, `failures`, `warnings` and `notes`.
+
+    Example:
+        >>> x, noise = np.random.default_rng(0).standard_normal((2, 400))
+        >>> site = np.repeat(["A", "B"], 200)
+        >>> frame = pd.DataFrame({"x": x, "site": site, "y": x + noise + 3 * (site == "B")})
+        >>> options = {"domain": "site", "train_on": "A", "methods": "linear"}
+        >>> result = rj.studies.audit(jax.random.key(0), frame, "y", **options)
+        >>> [found["claims"] for found in result.findings if found["topic"] == "shift"]
+        [['error_rises', 'undercovers']]
+    """
+    names, noise = _checked_options(task, methods, input_noise_std, alpha, splits)
+    if (rows := len(frame) + (0 if test is None else len(test))) > _MOST_ROWS:
+        raise ValueError(f"there are {rows:,} rows; the limit is {_MOST_ROWS:,}. Take a sample")
+    random, remarks, say = generator(key), Remarks(), log or (lambda _: None)
+    cases = gather(frame, test, target, task, domain, several(train_on), several(drop), remarks)
+    columns, learned, groups = _inspect(random, cases, date_format, remarks)
+    plan = plan_splits(random, groups, cases.domain, splits)
+    domains = list_domains(random, cases, groups, noise)
+    prepared = prepare(random, cases, inputs.unfitted(learned), plan, domains, noise)
+    _describe_splits(prepared, domains, alpha, remarks)
+    for line in [*remarks.notes, *(f"Warning: {text}" for text in remarks.warnings)]:
+        say(line)
+
+    cells, losses, failures = _climb(key, names, prepared, domains, len(cases.classes), alpha, say)
+    blocks = (groups[plan.calibration] % BLOCKS).ravel()
+    rungs = {name: loss for name, loss in losses.items() if name != "constant"} or losses
+    chosen = simplest_good({k: Estimate.of_mean(v.ravel(), blocks) for k, v in rungs.items()})
+    task, moved = TASKS[bool(cases.classes)], moved_columns(columns, domains)
+    result = as_dataset(cells, domains, names, TREATMENTS).assign(moved.data_vars)
+    sizes = conformal.effective_sample_size(
+        np.nan_to_num([s.calibration_weights for s in prepared], nan=1)
+    )
+    result["effective_calibration_rows"] = "domain", np.asarray(sizes, float).mean(axis=0)
+    return result.assign_attrs(
+        study="audit",
+        target=target,
+        task=task,
+        classes=cases.classes,
+        alpha=alpha,
+        splits=splits,
+        model=chosen,
+        recalibration="recalibrated",
+        findings=audit_findings(Narrator(cells, chosen, "raw", task, alpha), domains, moved),
+        failures=failures,
+        warnings=remarks.warnings,
+        notes=remarks.notes,
+    )
+
+
+def _checked_options(
+    task: str | None, methods: Any, noise: Any, alpha: float, splits: int
+) -> tuple[list[str], list[float]]:
+    checks.check_choice("task", task or TASKS[0], TASKS)
+    checks.require("alpha", alpha, checks.FRACTION)
+    if checks.checked_count("splits", splits, 3) > _MOST_SPLITS:
+        raise ValueError(f"splits is {splits}; the limit is {_MOST_SPLITS}")
+    asked = set(several(methods))
+    if not asked or (asked - {"default", *LADDER}):
+        unknown = listed(sorted(asked - {"default", *LADDER})) or "none"
+        raise ValueError(f"methods must be among {listed([*LADDER, 'default'])}, not {unknown}")
+    stds = sorted({float(f"{std:g}") for std in several(noise)})
+    if len(stds) > _MOST_NOISES or not all(0 < std <= 100 for std in stds):
+        raise ValueError(f"input_noise_std takes up to {_MOST_NOISES} values above 0 and up to 100")
+    asked |= set(DEFAULT_METHODS if "default" in asked else ())
+    return [name for name in LADDER if name in asked], stds
+
+
+def _inspect(
+    random: np.random.Generator, cases: Cases, date_format: str | None, remarks: Remarks
+) -> tuple[pd.DataFrame, pd.DataFrame, NDArray[Any]]:
+    """The columns whose shift is measured, those that models see, and the groups of copies."""
+    if (count := cases.inputs.shape[1]) > _MOST_COLUMNS:
+        raise ValueError(
+            f"there are {count:,} input columns; the limit is {_MOST_COLUMNS}. Use --drop"
+        )
+    familiar = cases.domain == 0
+    columns = inputs.typed(cases.inputs, familiar, date_format, remarks)
+    known = columns[familiar]
+    named = suspects.identifiers(known, remarks)
+    learned = columns[inputs.usable(known).columns]
+    if not learned.size:
+        said = " ".join([*remarks.notes[1:], *remarks.warnings])
+        raise ValueError(f"no usable input column stands beside the target. {said}".strip())
+    groups = suspects.repeats(learned.drop(columns=named, errors="ignore"), familiar, remarks)
+    rows = np.flatnonzero(familiar)[np.unique(groups[familiar], return_index=True)[1]]
+    if len(rows) < LEAST_ROWS:
+        raise ValueError(
+            f"only {len(rows)} rows to learn from are distinct, and an audit needs {LEAST_ROWS}"
+        )
+    targets = cases.y[rows], cases.measured.iloc[rows]
+    suspects.warn_of_leaks(random, learned.iloc[rows], *targets, not cases.classes, remarks)
+    free = [name for name in known if inputs.is_free_text(known[name])]
+    return columns.drop(columns=free), learned, groups
+
+
+def _describe_splits(
+    splits: Sequence[Split], domains: Sequence[Domain], alpha: float, remarks: Remarks
+) -> None:
+    (training, width), held = splits[0].training.x.shape, splits[0].calibration_weights.shape[1]
+    remarks.notes.append(
+        f"Each of {len(splits)} splits learns from {training:,} rows of {width} inputs, calibrates "
+        f"on {held:,} others, and scores its own part of every domain."
+    )
+    remarks.warnings += too_few(held, alpha)
+    lost = np.isnan(np.hstack([split.calibration_weights for split in splits]).sum(axis=1))
+    if names := [domain.name for domain, failed in zip(domains, lost, strict=True) if failed]:
+        remarks.warnings.append(f"No weights could be estimated for {listed(names)}.")
+
+
+def _climb(
+    key: jax.Array,
+    names: Sequence[str],
+    splits: Sequence[Split],
+    domains: Sequence[Domain],
+    classes: int,
+    alpha: float,
+    say: Callable[[str], None],
+) -> tuple[Cells, dict[str, NDArray[Any]], dict[str, str]]:
+    cells: Cells = {}
+    losses, failures = {}, {}
+    for number, name in enumerate(names, 1):
+        say(f"Fitting {name} ({number} of {len(names)})")
+        # By its place on the ladder, so that a method's figures do not depend on the others.
+        fit_key, test_key = jax.random.split(jax.random.fold_in(key, list(LADDER).index(name)))
+        try:
+            outcome = run_method(fit_key, LADDER[name], splits, classes, alpha)
+        except (ArithmeticError, ValueError, RuntimeError, MemoryError) as error:
+            failures[name] = " ".join(str(error).split())[:300] or type(error).__name__
+            say(f"{name} failed, {failures[name]}")
+            continue
+        cells |= assess(test_key, name, outcome.treatments, domains)
+        losses[name] = outcome.calibration_losses
+    if not losses:
+        raise ValueError(
+            "every method failed: " + "; ".join(f"{k}, {v}" for k, v in failures.items())
+        )
+    return cells, losses, failures

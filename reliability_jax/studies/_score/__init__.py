@@ -1,0 +1,1 @@
+"""Saved predictions: their scores, their recalibration and their conformal regions."""

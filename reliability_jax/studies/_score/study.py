@@ -1,0 +1,241 @@
+"""From saved predictions to their report and their calibrator."""
+
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import jax
+import numpy as np
+import pandas as pd
+import xarray as xr
+from numpy.typing import NDArray
+
+from reliability_jax import conformal
+from reliability_jax._numerics import checks
+from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.jackknife import BLOCKS
+from reliability_jax.io import SavedCalibrator
+from reliability_jax.io._calibrator import kept_parameters
+from reliability_jax.io._stated import CONFIDENCE_CLASSES, stated_predictive
+from reliability_jax.predictive import Categorical, Mixture, Normal, Predictive, StudentT, take_rows
+from reliability_jax.predictive._kinds import has_classes
+from reliability_jax.predictive._mixture import row_shape
+from reliability_jax.predictive._targets import as_categorical, checked_targets
+from reliability_jax.studies._assessment.dataset import as_dataset
+from reliability_jax.studies._assessment.domains import (
+    ID,
+    LEAST_ROWS,
+    LEAST_SHIFTED_ROWS,
+    Domain,
+    deal,
+    generator,
+)
+from reliability_jax.studies._assessment.figures import assess
+from reliability_jax.studies._assessment.findings import Narrator, too_few
+from reliability_jax.studies._assessment.rows import Columns, region_scores, row_scores
+from reliability_jax.studies._score.choice import MOST_CURVES, choose
+from reliability_jax.studies._score.verdicts import score_findings
+
+_MOST_ROWS, _MOST_VALUES = 1_000_000, 100_000_000
+_METHOD = "given"
+
+
+class _Rows(NamedTuple):
+    predictive: Any
+    y: NDArray[Any]
+    groups: NDArray[np.int64]
+    task: str
+    classes: int
+
+
+def score(
+    key: jax.Array,
+    predictive: Predictive | Numbers,
+    y: Numbers,
+    *,
+    test: Sequence[Any] | None = None,
+    groups: Any = None,
+    classes: Sequence[str] | None = None,
+    alpha: float = 0.1,
+    score: str | None = None,
+) -> xr.Dataset:
+    """Score a model's predictions, compare recalibrators, and calibrate conformal regions.
+
+    Two fifths of the rows fit the recalibrators and choose one, by cross-validation. One fifth
+    sets the conformal threshold of its output. The rest, the domain "ID", judge both. The raw
+    predictions are also scored on "all rows".
+
+    Args:
+        key: Parts the rows.
+        predictive: A `Categorical`, `Normal`, `StudentT` or `Mixture` for `(rows,)` that the model
+            did not learn from; or an array of its probabilities of being right.
+        y: Labels or real targets; or, for that array, 1 where the model was right and else 0.
+        test: Shifted `(predictive, y)` or `(predictive, y, groups)`, on which nothing is fitted.
+        groups: A name or number for each row. Rows that share one stay together.
+        classes: The names of the classes, which the calibrator keeps.
+        alpha, score: As in `rj.conformal.split`. For real targets the default is "normalised".
+
+    Returns:
+        Figures as from `audit`, where the treatments are the recalibrators. `attrs` has the
+        `findings`, the chosen `recalibration`, and the `calibrator`, a `rj.io.SavedCalibrator`.
+
+    Example:
+        >>> y = jax.random.normal(jax.random.key(0), (2000,))
+        >>> result = rj.studies.score(jax.random.key(1), rj.Normal(0 * y, 0.5), y)
+        >>> result.findings[0]["claims"], result.recalibration
+        (['overconfident', 'miscalibrated'], 'variance_scaling')
+    """
+    checks.require("alpha", alpha, checks.FRACTION)
+    sets = [_checked("the predictions", LEAST_ROWS, predictive, y, groups)]
+    sets += [] if test is None else [_checked("the test predictions", LEAST_SHIFTED_ROWS, *test)]
+    own, names = sets[0], _class_names(sets, classes)
+    random = generator(key)
+    blocks = [deal(random, rows.groups, rows.y * bool(own.classes), BLOCKS) for rows in sets]
+    # Drawn freely, as the conformal guarantee needs.
+    parts = deal(random, own.groups, 0 * own.groups, 5)
+    fitting, calibrating = np.flatnonzero(parts < 2), np.flatnonzero(parts == 2)
+
+    halves = deal(random, own.groups[fitting], own.y[fitting] * bool(own.classes), BLOCKS)
+    choice = choose(take_rows(own.predictive, fitting), own.y[fitting], halves, own.classes)
+    mended = {"raw": lambda stated: stated} | choice.fits
+    held = mended[choice.chosen](take_rows(own.predictive, calibrating))
+    score = score or ("lac" if own.classes else "normalised")
+    regions = conformal.split(held, own.y[calibrating], alpha=alpha, score=score)
+    saved = SavedCalibrator(
+        own.task,
+        names,
+        choice.chosen,
+        kept_parameters(choice.chosen, choice.fits.get(choice.chosen)),
+        score,
+        float(alpha),
+        float(regions.threshold),
+        float(regions._score.penalty),
+        regions._score.free_ranks,
+        regions.threshold.dtype.name,
+    )
+    treatments = {
+        name: _joined([row_scores(mend(rows.predictive), rows.y, alpha, own.task) for rows in sets])
+        for name, mend in mended.items()
+    }
+    # Through the saved form, so that the report describes the very thing that is shipped.
+    treatments["conformal"] = _joined(
+        [region_scores(saved(r.predictive).regions, r.y) for r in sets]
+    )
+    domains = _domains(random, sets, blocks, parts > 2)
+    cells = assess(key, _METHOD, treatments, domains)
+    tell = Narrator(cells, _METHOD, choice.chosen, own.task, alpha)
+    notes = [
+        f"{len(fitting):,} rows fit and choose the recalibration, {len(calibrating):,} set the "
+        f"conformal threshold ({score}), and the other {len(domains[0].rows):,} (ID) judge both."
+    ]
+    if own.classes > MOST_CURVES:
+        notes.append(f"A curve for each class is fitted for up to {MOST_CURVES} classes only.")
+    return as_dataset(cells, domains, [_METHOD], list(treatments)).assign_attrs(
+        study="score",
+        task=own.task,
+        classes=list(names),
+        alpha=alpha,
+        model=_METHOD,
+        recalibration=choice.chosen,
+        calibrator=saved,
+        findings=score_findings(tell, domains, saved),
+        failures=choice.failures,
+        warnings=_warnings(own, names, treatments["raw"], len(calibrating), alpha),
+        notes=notes,
+    )
+
+
+def _checked(what: str, least: int, predictive: Any, y: Any, groups: Any = None) -> _Rows:
+    task = "classification"
+    if not isinstance(predictive, Predictive):
+        if np.ndim(predictive) != 1:
+            raise ValueError(
+                f"{what} must be a vector of confidences, or a predictive such as "
+                "rj.Categorical(logits=...) or rj.Normal(mean, std)"
+            )
+        predictive, task = stated_predictive(confidence=predictive), "confidence"
+    if not isinstance(predictive, Categorical | Normal | StudentT | Mixture):
+        raise TypeError(
+            f"{what} need a density that can be recalibrated, unlike {type(predictive).__name__}"
+        )
+    if has_classes(predictive):
+        predictive = as_categorical(predictive)
+    classes = predictive.probs.shape[-1] if isinstance(predictive, Categorical) else 0
+    shape = row_shape(predictive)
+    if (
+        len(shape) != 1
+        or np.shape(y) != shape
+        or (groups is not None and np.shape(groups) != shape)
+    ):
+        others = f"y {np.shape(y)}" + ("" if groups is None else f" and groups {np.shape(groups)}")
+        raise ValueError(f"{what} have rows of shape {shape}, and {others}: each must be (rows,)")
+    if shape[0] > _MOST_ROWS or shape[0] * classes > _MOST_VALUES:
+        raise ValueError(
+            f"{what} have {shape[0]:,} rows; the limits are {_MOST_ROWS:,} rows, and "
+            f"{_MOST_VALUES:,} rows x classes. Take a sample"
+        )
+    groups = (
+        np.arange(shape[0])
+        if groups is None
+        else pd.factorize(np.asarray(groups), use_na_sentinel=False)[0]
+    )
+    if (count := len(np.unique(groups))) < least:
+        unit = "rows" if count == shape[0] else "groups"
+        raise ValueError(
+            f"{what} have {count} {unit}, and at least {least} are needed to judge them"
+        )
+    y = np.asarray(checked_targets(predictive, y, None)[0])
+    return _Rows(predictive, y, groups, task if classes else "regression", classes)
+
+
+def _class_names(sets: Sequence[_Rows], given: Sequence[str] | None) -> tuple[str, ...]:
+    own, kinds = (
+        sets[0],
+        [f"{r.task} of {r.classes} classes" if r.classes else r.task for r in sets],
+    )
+    if kinds[0] != kinds[-1]:
+        raise ValueError(f"the predictions are for {kinds[0]}, but the test ones for {kinds[-1]}")
+    if own.task == "confidence":
+        return CONFIDENCE_CLASSES
+    names = tuple(map(str, range(own.classes) if given is None else given))
+    if len(names) != own.classes or len(set(names)) != own.classes:
+        raise ValueError(f"classes must be {own.classes} distinct names, not {len(set(names))}")
+    return names
+
+
+def _joined(parts: Sequence[Columns]) -> Columns:
+    """Bare outputs do not say which part of their uncertainty is epistemic."""
+    names = [name for name in parts[0] if name not in ("aleatoric", "epistemic")]
+    return {name: np.concatenate([part[name] for part in parts], dtype=float) for name in names}
+
+
+def _domains(
+    random: np.random.Generator,
+    sets: Sequence[_Rows],
+    blocks: Sequence[NDArray[Any]],
+    held_out: NDArray[np.bool_],
+) -> list[Domain]:
+    own, every = sets[0], random.permutation(len(held_out))
+    domains = [
+        Domain(name, kind, rows, own.groups[rows], blocks[0][rows])
+        for name, kind, rows in [(ID, "id", every[held_out[every]]), ("all rows", "all", every)]
+    ]
+    if len(sets) > 1:
+        rows = random.permutation(len(sets[1].y))
+        domains.append(
+            Domain("test", "shift", len(every) + rows, sets[1].groups[rows], blocks[1][rows])
+        )
+    return domains
+
+
+def _warnings(own: _Rows, names: Sequence[str], raw: Columns, held: int, alpha: float) -> list[str]:
+    found = []
+    if own.classes and len(np.unique(own.y)) == 1:
+        found.append(
+            f"Every row has one class only, {names[own.y[0]]!r}. A calibrator fitted to them "
+            "learns to say that whatever the model does."
+        )
+    if impossible := np.isinf(raw["nll"][: len(own.y)]).sum():
+        found.append(
+            f"{impossible:,} rows give what happened the probability 0, so the raw NLL is infinite."
+        )
+    return found + too_few(held, alpha)
