@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 
 import jax
 import numpy as np
@@ -126,3 +128,22 @@ def test_bad_input():
         rj.exact.ridge(1j * X, X[:, 0], 1)
     assert np.isnan(jax.jit(rj.exact.ridge)(X, X[:, 0], -1.0)).all()
     assert np.isnan(jax.jit(rj.exact.ridge)(X * np.nan, X[:, 0], 1.0)).all()
+
+
+TWO_FITS = """
+import os
+if hasattr(os, "sched_setaffinity"):
+    os.sched_setaffinity(0, sorted(os.sched_getaffinity(0))[:2])
+import jax, numpy as np, reliability_jax as rj
+X = np.random.default_rng(0).standard_normal((5000, 32))
+both = jax.jit(lambda *designs: [rj.exact.ridge(each, X[:, 0], 0.0)[0] for each in designs])
+print(*{f"{a / b:.2f}" for a, b in (both(X, 2 * X) for _ in range(20))})
+"""
+
+
+@pytest.mark.slow
+def test_two_long_fits_in_one_program_do_not_hang_two_cores():
+    run = subprocess.run(
+        [sys.executable, "-c", TWO_FITS], capture_output=True, text=True, timeout=300
+    )
+    assert run.stdout == "2.00\n", run.stderr
