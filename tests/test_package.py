@@ -7,7 +7,8 @@ import jax
 import pytest
 
 ROOT = Path(__file__).parents[1]
-SCRIPTS = sorted(ROOT.glob("scripts/[!_]*.py"))
+# That one has dependencies of its own, and downloads a model.
+SCRIPTS = sorted(set(ROOT.glob("scripts/[!_]*.py")) - {ROOT / "scripts/language_model.py"})
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
