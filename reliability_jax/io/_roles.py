@@ -108,6 +108,9 @@ def _flagged(names: Sequence[str], role: str, given: Any) -> dict[str, str]:
             raise ValueError(f"--{role} {text!r} matches none of {listed(names)}")
         found |= {name: name[len(before) : len(name) - len(after)] for name in matches}
     if len(found) > 1 and "" in found.values():
-        stem = len(re.sub(r"[^ _.:-]*$", "", os.path.commonprefix(list(found))))  # noqa: RUF071
-        return {name: name[stem:] for name in found}
+        shared = os.path.commonprefix(list(found))  # noqa: RUF071
+        # As in p_cat and p_cow, or p10 and p11; but "cat" and "cow" keep their c.
+        numbered = all(re.fullmatch(r"\D*\d+", name) for name in found)
+        stem = re.sub(r"\d*$" if numbered else "[^ _.:-]*$", "", shared)
+        return {name: name.removeprefix(stem) for name in found}
     return found

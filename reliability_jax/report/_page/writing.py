@@ -97,7 +97,7 @@ def _page(result: xr.Dataset, title: str, command: str, requirements: pd.DataFra
         pictures=drawn,
         domains=[(name, rows, domain_tables(result, name)) for name, rows in domains],
         meanings=meanings(result),
-        versions=f"reliability_jax {metadata.version('reliability-jax')} and JAX {metadata.version('jax')}",
+        versions=[f"{name} {metadata.version(name)}" for name in ("reliability-jax", "jax")],
     )
 
 

@@ -194,7 +194,10 @@ class Narrator:
             self.figure(domain, name, "weighted") for name in ("coverage", "width", "whole")
         )
         share = percent(coverage.value)
-        if (coverage - plain).side(0, level) <= 0 and coverage.against(plain, level) <= 0:
+        gain = coverage - plain
+        is_clear = gain.side(0, level) > 0 or coverage.against(plain, level) > 0
+        # Weights always widen the regions a little, so a sliver of the shortfall means nothing.
+        if not is_clear or gain.value < (1 - self.alpha - plain.value) / 4:
             return f"does not clearly help ({share})", []
         if whole.value > 0.5:
             text = f"reaches {share} only by ruling nothing out for {percent(whole.value)} of rows"

@@ -1,0 +1,100 @@
+import json
+from pathlib import Path
+
+import jax
+import numpy as np
+import pytest
+from scipy.special import expit, softmax
+from scipy.stats import norm
+
+import reliability_jax as rj
+from reliability_jax.io._calibrator import kept_parameters
+
+# Written in format 1. They stand for users' files, so they are never rewritten.
+FORMAT_1 = Path(__file__).parent / "calibrators"
+
+
+def opened(name):
+    return rj.io.load_calibrator(FORMAT_1 / f"{name}.json")
+
+
+@pytest.mark.parametrize(
+    ("name", "expected"),
+    [
+        ("raw", [0.2, 0.6]),
+        ("platt", expit(0.5 * np.log([0.25, 1.5]) - 1)),
+        ("isotonic", [0.26, 0.58]),
+        ("histogram", [0.1, 0.7]),
+    ],
+)
+def test_curves_of_format_1(name, expected):
+    np.testing.assert_allclose(opened(name)(probs=[0.2, 0.6]).predictive.probs[:, 1], expected)
+
+
+def test_a_temperature_of_format_1_also_under_jit():
+    logits, calibrator = np.array([[4.0, 2.0, 0.0]]), opened("temperature")
+    for new in (calibrator(logits=logits), jax.jit(calibrator)(logits=logits)):
+        np.testing.assert_allclose(new.predictive.probs, softmax(logits / 2, axis=1))
+        assert new.regions.members.tolist() == [[True, True, False]]
+
+
+def test_intervals_of_format_1():
+    scaled = opened("variance_scaling")(mean=[10.0], std=[2.0]).regions
+    assert (scaled.lower.item(), scaled.upper.item()) == (1, 19)
+    moved = opened("quantile")(mean=[10.0], std=[2.0])
+    assert moved.predictive.cdf(12.0).item() == pytest.approx(norm.cdf(0.5))
+    assert moved.regions.size.item() == np.inf
+
+
+def test_a_plateau_on_the_threshold_stays_in_the_sets_in_float32():
+    with jax.enable_x64(False):
+        assert opened("histogram")(probs=[0.6]).regions.members.tolist() == [[False, True]]
+
+
+@pytest.mark.parametrize("name", ["temperature", "platt", "isotonic", "histogram"])
+def test_a_saved_fit_predicts_as_the_fit_did(name, tmp_path):
+    random = np.random.default_rng(0)
+    old, new = (rj.Categorical(logits=z) for z in 3 * random.standard_normal((2, 300, 3)).round(1))
+    fit = getattr(rj.calibrate, name)(old, old.sample(jax.random.key(0), 1)[0])
+    fields = vars(opened("temperature")) | {
+        "method": name,
+        "parameters": kept_parameters(name, fit),
+    }
+    rj.io.SavedCalibrator(**fields).save(tmp_path / "c.json")
+    again = rj.io.load_calibrator(tmp_path / "c.json")
+    np.testing.assert_allclose(again(new).predictive.probs, fit(new).probs, atol=1e-14)
+    assert (tmp_path / "c.json").stat().st_size < 10_000
+
+
+@pytest.mark.parametrize(
+    ("name", "change", "message"),
+    [
+        ("temperature", {"version": 2}, "format version 2.*upgrade"),
+        ("temperature", {"format": "other"}, "not a calibrator"),
+        ("temperature", {"threshold": "NaN"}, "not a number"),
+        ("temperature", {"parameters": {"temperature": -1}}, "temperature must be"),
+        ("temperature", {"parameters": {}}, "parameters of temperature"),
+        ("temperature", {"method": "quantile"}, "method must be"),
+        ("platt", {"classes": ["a", "b", "c"]}, "does not fit"),
+        ("isotonic", {"parameters": {"knots": [[1, 0]], "values": [[0, 1]]}}, "must not fall"),
+    ],
+)
+def test_edited_files_are_refused(name, change, message, tmp_path):
+    document = json.loads((FORMAT_1 / f"{name}.json").read_text()) | change
+    (tmp_path / "c.json").write_text(json.dumps(document))
+    with pytest.raises(ValueError, match=f"c.json: .*{message}"):
+        rj.io.load_calibrator(tmp_path / "c.json")
+
+
+@pytest.mark.parametrize(
+    ("arrays", "message"),
+    [
+        ({"logits": [[1.0, 2.0]]}, "for 3 classes, but these predict 2"),
+        ({"mean": [1.0], "std": [1.0]}, "predict real numbers"),
+        ({"confidence": [0.5]}, "for classification, not for confidence"),
+        ({"scores": [0.5]}, "give logits="),
+    ],
+)
+def test_other_predictions_are_refused(arrays, message):
+    with pytest.raises(ValueError, match=message):
+        opened("temperature")(**arrays)
