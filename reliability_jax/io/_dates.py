@@ -39,7 +39,7 @@ def as_dates(column: pd.Series, date_format: str | None = None) -> pd.Series | N
     if dates.hasnans:
         raise ValueError(
             f"{place}: {values[dates.isna()].iloc[0][:60]!r} is not a date like the others. "
-            "Correct it, or give it to --missing, or give --date-format, or --drop the column"
+            "Write all dates one way, in a test file too; or use --missing, --date-format or --drop"
         )
     for other, reading in readings.items():
         if not reading.hasnans and (differ := reading != dates).any():

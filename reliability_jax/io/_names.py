@@ -4,8 +4,10 @@ import difflib
 import re
 import unicodedata
 from collections.abc import Iterable
+from numbers import Real
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 _NAMES_SHOWN = 20
@@ -50,5 +52,8 @@ def several(values: Any) -> list[Any]:
 
 def as_text(column: pd.Series) -> pd.Series:
     """Values as they would be typed, so 1.0 is "1". Missing ones stay missing."""
-    spell = "{:.15g}".format if pd.api.types.is_numeric_dtype(column) else str
+
+    def spell(value: Any) -> str:
+        return f"{float(value):.15g}" if isinstance(value, Real | np.bool_) else str(value)
+
     return column.astype(object).map(spell, na_action="ignore").astype(object)

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reliability_jax.io._labels import label_numbers, outcomes, spelt
+from reliability_jax.io._labels import agreements, label_numbers, outcomes, spelt
 from reliability_jax.io._names import listed, several
 from reliability_jax.io._npz import read_npz
 from reliability_jax.io._roles import Roles, find_roles
@@ -138,35 +138,29 @@ def _assembled(
     if not keep.all():
         columns = {role: values[keep] for role, values in columns.items()}
     if not len(columns[kind]):
-        raise ValueError("it has no rows")
+        raise ValueError("it has no rows" + " with a target" * bool(len(keep)))
     truth = (
         pd.Series(columns["target"], name=next(iter(roles["target"])))
         if "target" in roles
         else None
     )
 
-    y, classes = None, list(CONFIDENCE_CLASSES if kind == "confidence" else ())
-    if kind == "mean":
-        y = columns.get("target")
-    elif columns[kind].ndim == 1:
-        classes, event = classes or ["0", "1"], next(iter(roles[kind].values()))
-        if truth is not None and "predicted" in roles:
-            y = (spelt(truth) == spelt(columns["predicted"])).to_numpy(int)
-        elif truth is not None:
-            y = outcomes(truth, event, notes)
-    else:
-        named = _class_names(list(roles[kind].values()), arrays.get("classes"), columns[kind])
-        # By number, since a spreadsheet sorts logit_10 before logit_2.
-        classes = (
-            sorted(named, key=int)
-            if len(roles[kind]) > 1 and all(map(str.isdecimal, named))
-            else named
-        )
-        if wanted is not None and set(wanted) == set(named):
-            classes = list(wanted)
-        order = pd.Index(named).get_indexer(classes)
-        y = None if truth is None else np.argsort(order)[label_numbers(truth, named, notes)]
-        columns[kind] = columns[kind] if classes == named else columns[kind][:, order]
+    y, classes, labels = columns.get("target"), [], list(roles[kind].values())
+    if kind == "confidence":
+        classes = list(CONFIDENCE_CLASSES)
+    elif kind != "mean" and columns[kind].ndim == 1:
+        classes = ["0", "1"] if labels[0] in ("", "1") else [f"not {labels[0]}", labels[0]]
+        classes = list(wanted) if wanted and list(wanted[1:]) == classes[1:] else classes
+    if truth is not None and "predicted" in roles:
+        y = agreements(truth, columns["predicted"])
+    elif truth is not None and classes:
+        y = outcomes(truth, labels[0])
+    if columns[kind].ndim == 2:
+        named = _class_names(labels, arrays.get("classes"), columns[kind])
+        classes = _in_order(named, len(labels) > 1, wanted)
+        if classes != named:
+            columns[kind] = columns[kind][:, pd.Index(named).get_indexer(classes)]
+        y = None if truth is None else label_numbers(truth, classes, classes == named, notes)
     if wanted is not None and list(wanted) != classes:
         kinds = [f"the classes {listed(c)}" if c else "real numbers" for c in (classes, wanted)]
         raise ValueError(f"it predicts {kinds[0]}, where {kinds[1]} are needed")
@@ -175,6 +169,13 @@ def _assembled(
     )
     stated = predictive.probs[:, 1] if kind == "confidence" else predictive
     return Predictions(stated, y, tuple(classes), columns.get("groups"), tuple(notes))
+
+
+def _in_order(named: list[str], are_columns: bool, wanted: Sequence[str] | None) -> list[str]:
+    if wanted is not None and set(wanted) == set(named):
+        return list(wanted)
+    # By number, since a spreadsheet sorts logit_10 before logit_2.
+    return sorted(named, key=int) if are_columns and all(map(str.isdecimal, named)) else named
 
 
 def _by_role(roles: Roles, arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:

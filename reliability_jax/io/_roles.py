@@ -57,13 +57,17 @@ def find_roles(names: Sequence[str], flags: Mapping[str, Any], labelled: bool) -
 def _outcome_roles(names: Sequence[str], roles: Roles) -> Roles:
     """Whether the model was right: from 0 and 1, or from the true and the predicted labels."""
     target = roles.get("target", {})
+    said = _matching(names, _USUAL["predicted"])
     if "predicted" not in roles:
-        if target and not _matching(list(target), _LABELS):
-            return {}
         if not target and _matching(names, _OUTCOMES):
             return {"target": _only(names, _OUTCOMES, "--target", "outcomes")}
-        if target and not _matching(names, _USUAL["predicted"]):
+        if target and (not said or _matching(list(target), _OUTCOMES)):
             return {}
+        if target and not _matching(list(target), _LABELS):
+            raise ValueError(
+                f"{listed(target)} could hold true labels, or whether {listed(said)} was right. "
+                "For the first give --predicted, and for the second call it 'correct'"
+            )
     flag = "--predicted, or 0 and 1 for wrong and right with --target"
     return {
         "predicted": roles.get("predicted")

@@ -13,7 +13,7 @@ from reliability_jax._numerics.pytree import register_checked, set_fields
 from reliability_jax.predictive._rows import shape_with_targets
 
 # Wide enough for probabilities that were saved in half precision or to three decimals.
-_NEAR_ONE = Domain("1, to within 0.01", lambda total: abs(total - 1) <= 0.01)
+_NEAR_ONE = Domain("1, to within 0.01", lambda total: abs(total - 1) <= 0.01 + 1e-6)
 
 
 @register_checked

@@ -151,6 +151,7 @@ def _moments(warped: Warped) -> tuple[jax.Array, jax.Array]:
         offset = warped._at_score(jnp.full_like(centre, rule[0])) - centre
         return sums + rule[1] * jnp.stack([offset, offset**2]), None
 
+    centre = centre.astype(jnp.result_type(centre, warped.before))
     rules = np.c_[_NODES, weights / weights.sum()].astype(centre.dtype)
     first, second = jax.lax.scan(add, jnp.zeros((2, *centre.shape), centre.dtype), rules)[0]
     return centre + first, jnp.where(jnp.isinf(warped.base.variance), jnp.inf, second - first**2)

@@ -78,7 +78,7 @@ def test_one_column_is_for_one_event(read, text, chances):
     [
         "confidence,correct\n.9,1\n.6,0",
         "confidence,true_label,pred_label\n.9,3,3.0\n.6,1,0",
-        "confidence,label,prediction\n.9,cat,cat\n.6,cat,dog",
+        "confidence,label,prediction\n.9,cat,Cat\n.6,cat,Dog",
     ],
 )
 def test_confidences(read, text):
@@ -110,6 +110,8 @@ def test_means_and_groups(read):
         ("mean,std,y\n1,1,3\n1,,3", "'std' is missing in row 2"),
         ("confidence,label\n.9,1", "--predicted"),
         ("confidence,correct\n90,1", "confidence must be between 0 and 1"),
+        ("prob,y\n.9,1\n.1,-1", "must hold 0 and 1"),
+        ("confidence,y,pred\n.9,1,cat", "no value in common"),
         ("prob,y\n.9,yes\n.1,no", "must hold 0 and 1"),
     ],
 )
@@ -123,3 +125,26 @@ def test_a_pickle_is_refused_under_any_name(tmp_path, name, message):
     (tmp_path / name).write_bytes(pickle.dumps({"logits": Z}))
     with pytest.raises(ValueError, match=message):
         rj.io.read_predictions(tmp_path / name)
+
+
+@pytest.mark.parametrize("text", ["prob_2,y\n.9,1", "prob_yes,y\n.9,no", "prob_false,y\n.9,true"])
+def test_an_event_that_never_came_about(read, text):
+    assert read(text).y.tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        ("prob_b,prob_a,y\n.9,.1,0", {"classes": "ab"}, "another order"),
+        ("prob_0,y\n.9,0", {"classes": "01"}, "where the classes '0', '1' are needed"),
+        ("prob_no,y\n.9,no", {"classes": ("not yes", "yes")}, "are needed"),
+        ("confidence,pred,truth\n.9,0,0", {"target": "truth"}, "could hold true labels"),
+    ],
+)
+def test_what_could_be_read_backwards_is_refused(read, text, options, message):
+    with pytest.raises(ValueError, match=message):
+        read(text, **options)
+
+
+def test_probabilities_rounded_to_two_decimals(read):
+    assert read("prob_0,prob_1,prob_2,y\n.34,.34,.33,0").y.tolist() == [0]

@@ -200,6 +200,24 @@ def test_what_is_said_aloud(columns, remark):
     assert ("Warning" in text) == ("'c' l" in remark or "leak" in remark)
 
 
+def test_a_common_value_is_no_copy_and_a_wild_target_is_named():
+    text = remarks(PLAIN.assign(a=PLAIN["a"].clip(0), b=1))
+    assert "share very common inputs" in text
+    assert "repeat" not in text
+    assert "49 rows repeat" in remarks(pd.concat([PLAIN, *[PLAIN[:1]] * 49]))
+    assert "1e+09, outweighs" in remarks(PLAIN.assign(y=[1e9, *PLAIN["y"][1:]]))
+
+
+def test_dtypes_make_no_shift_and_spoil_no_comparison():
+    flags = PLAIN["a"] > 0
+    gappy = PLAIN.assign(
+        c=flags.astype(object).where(PLAIN["b"] > -1), d=pd.Categorical(1.0 * flags)
+    )
+    assert "no ID row has" not in remarks(gappy, test=PLAIN.assign(c=flags, d=1.0 * flags))
+    assert "Classification" in remarks(PLAIN.assign(y=flags), "y == true")
+    assert "Classification" in remarks(PLAIN.assign(y=(0.1 * flags).astype("float32")), "y == 0.1")
+
+
 def test_copies_are_counted_and_the_task_can_be_set():
     assert "300 rows repeat" in remarks(pd.concat([PLAIN, PLAIN]))
     assert "Regression, as --task" in remarks(PLAIN.assign(y=np.arange(300) % 3), task="regression")

@@ -66,9 +66,8 @@ def test_false_claims_are_rare_and_intervals_hold_the_truth():
 
 
 def test_nothing_is_fitted_on_the_rows_that_judge_it():
-    alone, shifted = (
-        rj.studies.score(KEY, *classifier(0, 2), test=classifier(k, k)) for k in (1, 5)
-    )
+    alone = rj.studies.score(KEY, *classifier(0, 2))
+    shifted = rj.studies.score(KEY, *classifier(0, 2), test=classifier(1, 5))
     assert vars(alone.calibrator) == vars(shifted.calibrator)
     # A curve for each class could learn labels that are noise, if it had seen them.
     noise = rj.studies.score(KEY, classifier(0, 1)[0], classifier(1, 1)[1])
@@ -87,7 +86,7 @@ def test_copies_in_a_group_count_once():
 
 def test_narrow_intervals_have_their_true_coverage_reported():
     mean, noise = np.random.default_rng(0).standard_normal((2, ROWS))
-    result = rj.studies.score(KEY, rj.Normal(mean, 0.5), mean + noise)
+    result = rj.studies.score(KEY, rj.Normal(mean.astype("float32"), 0.5), mean + noise)
     true_coverage = 2 * norm.cdf(0.5 * norm.ppf(0.95)) - 1
     assert figure(result, "coverage", "all rows", "raw")[0] == pytest.approx(
         true_coverage, abs=2.5 / ROWS**0.5
@@ -96,6 +95,22 @@ def test_narrow_intervals_have_their_true_coverage_reported():
         2 * norm.ppf(0.95), abs=0.6
     )
     assert {"overconfident", "recalibration_helps"} <= claims(result)
+
+
+def test_a_model_that_is_seldom_wrong_is_not_called_underconfident():
+    result = rj.studies.score(KEY, np.full(100, 0.98), np.ones(100))
+    assert "underconfident" not in claims(result)
+    assert rj.studies.check_requirements(result, "all rows:error<0.1")["met"].all()
+    with pytest.raises(ValueError, match="conformal has no such figure"):
+        rj.studies.check_requirements(result, "conformal:nll<1")
+
+
+def test_a_class_that_is_never_covered_is_named():
+    random = np.random.default_rng(0)
+    probs = random.dirichlet([30, 30, 30, 3], ROWS)
+    labels = (probs.cumsum(axis=1) < random.uniform(size=(ROWS, 1))).sum(axis=1)
+    result = rj.studies.score(KEY, rj.Categorical(probs=probs), labels, classes="abcd")
+    assert "class 'd' is covered only 0%" in result.findings[2]["text"]
 
 
 def test_one_class_only_is_warned_of():

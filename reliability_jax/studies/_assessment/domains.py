@@ -24,9 +24,9 @@ class Domain(NamedTuple):
     groups: NDArray[np.int64]
     blocks: NDArray[np.int64]
 
-    def first(self, count: int) -> "Domain":
-        """A random part of it."""
-        return Domain(self.name, self.kind, *(part[:count] for part in self[2:]))
+    def part(self, chosen: Any) -> "Domain":
+        """The rows that a mask or a slice picks."""
+        return Domain(self.name, self.kind, *(each[chosen] for each in self[2:]))
 
     def distinct(self) -> NDArray[np.int64]:
         """One row of each group."""

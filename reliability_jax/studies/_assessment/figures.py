@@ -32,11 +32,13 @@ class Cell:
     Attributes:
         calibration: The stated and the observed probability, and the rows, of each bin.
         risks: The error of the surest rows, at each share in `KEPT`.
+        class_coverages: For each class that has rows, how often its sets hold it.
     """
 
     figures: dict[str, Estimate]
     calibration: NDArray[np.float64] | None = None
     risks: list[Estimate] = field(default_factory=list)
+    class_coverages: dict[int, Estimate] = field(default_factory=dict)
 
 
 # By domain, method and treatment.
@@ -56,6 +58,12 @@ def assess(
             if "error" in columns:
                 cell.figures |= _losses(columns, domain)
                 _add_calibration(cell, jax.random.fold_in(key, number), columns, domain, size)
+            if (domain.kind, treatment) == ("id", "conformal") and "label" in columns:
+                labels = columns["label"][domain.rows].astype(int)
+                for label in np.unique(labels):
+                    cell.class_coverages[label] = _share(
+                        columns["coverage"], domain.part(labels == label)
+                    )
             if treatment == "raw":
                 _add_rankings(cell, columns, domain, domains[0], min(size, _MOST_SORTED))
             cells[domain.name, method, treatment] = cell
@@ -117,7 +125,7 @@ def _add_calibration(
 def _add_rankings(
     cell: Cell, columns: Columns, domain: Domain, familiar: Domain, size: int
 ) -> None:
-    domain, familiar = domain.first(size), familiar.first(size)
+    domain, familiar = domain.part(slice(size)), familiar.part(slice(size))
     rows = columns["total"][domain.rows], columns["error"][domain.rows]
     # In units of the largest loss, which float32 can hold.
     unit = rows[1].max() or 1

@@ -13,10 +13,12 @@ from reliability_jax.studies._assessment.figures import KEPT, Cells
 
 # The chance of each false claim. Claims that are tried on several domains or methods share it.
 FALSE_ALARM = 0.01
-# With very many rows, a gap in coverage or calibration below this is real but harmless.
+# With very many rows, a gap below this in a share, or as a part of a loss, is real but harmless.
 HARMLESS = 0.01
 # An AUROC this near to 0.5 warns nobody.
 _FAINT = 0.05
+# Weighting is no remedy if it gives up on more of the rows than this.
+_MOST_WHOLE = 0.25
 HARMS = ("error_rises", "score_worsens", "undercovers", "calibration_slips")
 
 Finding = dict[str, Any]
@@ -25,6 +27,15 @@ Finding = dict[str, Any]
 def finding(topic: str, text: str, claims: Sequence[str] = (), domain: str = ID) -> Finding:
     """`claims` says to a program what `text` says to a person."""
     return {"topic": topic, "domain": domain, "claims": list(claims), "text": text}
+
+
+def paired_side(loss: Estimate, other: Estimate, level: float) -> int:
+    """1 if a loss is clearly above another on the same rows, -1 if below, and else 0."""
+    return (loss - other).side(0, level) * _matters(loss, other)
+
+
+def _matters(loss: Estimate, other: Estimate) -> int:
+    return int(abs(loss.value - other.value) > HARMLESS * max(loss.value, other.value))
 
 
 def joined(words: Sequence[str]) -> str:
@@ -41,6 +52,7 @@ class Narrator:
     treatment: str
     task: str
     alpha: float
+    classes: Sequence[str]
 
     def figure(self, domain: str, name: str, treatment: str | None = None) -> Estimate:
         """One figure of the method."""
@@ -84,15 +96,18 @@ class Narrator:
             text += ("", ", so it is overconfident", ", so it is underconfident")[lean]
         else:
             gap = self.figure(domain, "overconfidence", "raw")
-            lean = gap.side(0, FALSE_ALARM) * int(abs(gap.value) >= HARMLESS)
-            accuracy = 1 - self.figure(domain, "error", "raw").value
+            errors = self.figure(domain, "error", "raw")
+            accuracy, lean = 1 - errors.value, gap.side(0, FALSE_ALARM)
+            # With hardly a mistake the gap has no spread, where the interval of a share has.
+            agrees = errors.side(errors.value - gap.value, FALSE_ALARM) == lean
+            lean *= int(agrees and abs(gap.value) >= HARMLESS)
             text = f"It is {accuracy + gap.value:.1%} sure on average, and {accuracy:.1%} right"
             text += ("", ", so it is overconfident", ", so it is underconfident")[lean]
         claims = [[], ["overconfident"], ["underconfident"]][lean]
         error = f"calibration error {self.figure(domain, 'ece', 'raw').value:.3f}"
         if self.is_miscalibrated(domain, "raw"):
             claims.append("miscalibrated")
-            text += f" ({error})." if lean else f", but it is miscalibrated in detail ({error})."
+            text += f" ({error})." if lean else f". Level by level, it is miscalibrated ({error})."
         else:
             text += "." if lean else f". These rows show no miscalibration that matters ({error})."
         return finding("calibration", text, claims, domain)
@@ -111,13 +126,20 @@ class Narrator:
         text = f"Conformal {self.regions} cover {percent(coverage)}, and {size} on average."
         if self.task != "regression" and width < 1:
             text += " Doubtful rows get an empty set; a smaller alpha gives fewer of them."
-        return finding("conformal", text)
+        each = self.cells[ID, self.method, "conformal"].class_coverages
+        # Classes always differ a little, so one is named if it is missed twice as often.
+        short = [k for k in each if each[k].side(1 - 2 * self.alpha, FALSE_ALARM / len(each)) < 0]
+        if not short:
+            return finding("conformal", text)
+        worst = min(short, key=lambda label: each[label].value)
+        text += f" But class {self.classes[worst]!r} is covered only {percent(each[worst].value)}"
+        return finding("conformal", text + " of the time.", ["class_undercovered"])
 
     def deferral(self, domain: str) -> list[Finding]:
         """Whether passing the doubtful rows to a person would help."""
         risks = self.cells[domain, self.method, "raw"].risks
         half, every = risks[int(np.searchsorted(KEPT, 0.5))], risks[-1]
-        if (half - every).side(0, FALSE_ALARM) >= 0:
+        if paired_side(half, every, FALSE_ALARM) >= 0:
             return []
         text = (
             f"Its uncertainty picks out hard rows: on the surer half the {self.error_name} is "
@@ -153,9 +175,9 @@ class Narrator:
     def _change(self, domain: Domain, name: str, level: float) -> int:
         there, here = self.figure(domain.name, name), self.figure(ID, name)
         # Noise is added to the ID rows themselves, so that comparison is paired.
-        return (
-            (there - here).side(0, level) if domain.kind == "noise" else there.against(here, level)
-        )
+        if domain.kind == "noise":
+            return paired_side(there, here, level)
+        return there.against(here, level) * _matters(there, here)
 
     def _loss(self, domain: Domain, level: float) -> tuple[str, list[str]]:
         here, there = (self.error(self.figure(d, "error").value) for d in (ID, domain.name))
@@ -199,7 +221,7 @@ class Narrator:
         # Weights always widen the regions a little, so a sliver of the shortfall means nothing.
         if not is_clear or gain.value < (1 - self.alpha - plain.value) / 4:
             return f"does not clearly help ({share})", []
-        if whole.value > 0.5:
+        if whole.value - self.figure(domain, "whole", "conformal").value > _MOST_WHOLE:
             text = f"reaches {share} only by ruling nothing out for {percent(whole.value)} of rows"
             return text, ["weighting_gives_up"]
         cost = f"at {width.value / self.figure(domain, 'width', 'conformal').value:.1f} times the "

@@ -76,16 +76,23 @@ def check_requirements(result: xr.Dataset, requirements: str | Iterable[str]) ->
         for domain in domains:
             figure = result[required.metric].sel(cell | {"domain": domain})
             measured = figure.sel(statistic=required.statistic).item()
+            # Only a fit can fail; any other gap is a figure that no run would give.
+            may_fail = cell["treatment"] == "weighted" and required.metric in _OF_REGIONS
+            if math.isnan(measured) and not may_fail and cell["model"] not in result.failures:
+                raise ValueError(
+                    f"--require {text!r}: {cell['treatment']} has no such figure at {domain}"
+                )
             met = required.comparison.holds(measured, required.bound)
             checked.append([text, domain, *cell.values(), measured, met])
     return pd.DataFrame(checked, columns=_COLUMNS)
 
 
 def _place(result: xr.Dataset, required: Requirement) -> tuple[dict[str, Any], list[str]]:
-    treatment = result.attrs["recalibration"] if required.metric not in _OF_RAW else "raw"
+    treatment = "conformal" if required.metric in _OF_REGIONS else result.attrs["recalibration"]
+    only_raw = required.metric in _OF_RAW or "all rows" in map(str.strip, required.qualifiers)
     cell = {
         "model": result.attrs["model"],
-        "treatment": "conformal" if required.metric in _OF_REGIONS else treatment,
+        "treatment": "raw" if only_raw else treatment,
     }
     rest = []
     for word in required.qualifiers:

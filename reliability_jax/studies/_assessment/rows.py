@@ -56,4 +56,9 @@ def row_scores(
 def region_scores(regions: Intervals | Sets, y: jax.Array) -> Columns:
     """Whether each region holds its target, its size, and whether it rules nothing out."""
     most = regions.members.shape[-1] if isinstance(regions, Sets) else jnp.inf
-    return {"coverage": regions.contains(y), "width": regions.size, "whole": regions.size == most}
+    labels = {"label": y} if isinstance(regions, Sets) else {}
+    return labels | {
+        "coverage": regions.contains(y),
+        "width": regions.size,
+        "whole": regions.size == most,
+    }

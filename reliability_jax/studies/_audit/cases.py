@@ -16,7 +16,7 @@ from reliability_jax.studies._assessment.domains import ID, LEAST_ROWS, LEAST_SH
 
 TASKS = ("regression", "classification")
 MOST_CLASSES, MOST_DOMAINS = 50, 12
-_FEW_VALUES = 10
+_FEW_VALUES, _LARGEST = 10, 1e50
 
 
 @dataclass
@@ -179,8 +179,8 @@ def _targets(
     remarks: Remarks,
 ) -> tuple[NDArray[Any], list[str]]:
     name, numeric = column.name, pd.api.types.is_numeric_dtype(column)
-    if numeric and np.isinf(column.to_numpy(float)).any():
-        raise ValueError(f"the target {name!r} holds an infinite value")
+    if numeric and abs(column.to_numpy(float)).max() > _LARGEST:
+        raise ValueError(f"the target {name!r} holds an infinite value, or one beyond {_LARGEST}")
     if comparison is not None:
         name = f"{name} {comparison.sign} {comparison.value}"
         column, numeric = _compared(column, comparison, numeric), False
@@ -196,6 +196,12 @@ def _targets(
         if not numeric:
             raise ValueError(f"regression needs numbers, but the target {name!r} holds classes")
         remarks.notes.insert(0, f"Regression, {source}: {name!r} takes {len(values):,} values.")
+        squares = (column[familiar].astype(float) - column[familiar].median()) ** 2
+        if squares.max() > squares.sum() / 2:
+            remarks.warnings.append(
+                f"One value of {name!r}, {column[squares.idxmax()]:g}, outweighs all the others in "
+                "every fit and score. Correct it, give it to --missing, or take logarithms."
+            )
         return column.to_numpy(float), []
 
     classes = list(as_text(pd.Series(values))) if numeric else sorted(values)
@@ -223,7 +229,9 @@ def _targets(
 
 def _compared(column: pd.Series, comparison: Comparison, numeric: bool) -> pd.Series:
     if numeric:
-        value = pd.to_numeric(comparison.value, errors="coerce")
+        text = {"true": "1", "false": "0"}.get(comparison.value.lower(), comparison.value)
+        # A Python float takes the column's own precision.
+        value: Any = float(pd.to_numeric(text, errors="coerce"))
         if np.isnan(value):
             raise ValueError(f"{column.name!r} holds numbers, but {comparison.value!r} is not one")
     elif comparison.sign[0] in "<>":

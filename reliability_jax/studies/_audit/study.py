@@ -114,7 +114,9 @@ def audit(
         splits=splits,
         model=chosen,
         recalibration="recalibrated",
-        findings=audit_findings(Narrator(cells, chosen, "raw", task, alpha), domains, moved),
+        findings=audit_findings(
+            Narrator(cells, chosen, "raw", task, alpha, cases.classes), domains, moved
+        ),
         failures=failures,
         warnings=remarks.warnings,
         notes=remarks.notes,
@@ -155,7 +157,9 @@ def _inspect(
     if not learned.size:
         said = " ".join([*remarks.notes[1:], *remarks.warnings])
         raise ValueError(f"no usable input column stands beside the target. {said}".strip())
-    groups = suspects.repeats(learned.drop(columns=named, errors="ignore"), familiar, remarks)
+    groups = suspects.repeats(
+        learned.drop(columns=named, errors="ignore"), cases.y, familiar, remarks
+    )
     rows = np.flatnonzero(familiar)[np.unique(groups[familiar], return_index=True)[1]]
     if len(rows) < LEAST_ROWS:
         raise ValueError(

@@ -42,7 +42,9 @@ def _looks_like_identifier(column: pd.Series) -> bool:
     return bool(in_order or np.ptp(values) < 2 * len(values))
 
 
-def repeats(inputs: pd.DataFrame, familiar: NDArray[np.bool_], remarks: Remarks) -> NDArray[Any]:
+def repeats(
+    inputs: pd.DataFrame, y: NDArray[Any], familiar: NDArray[np.bool_], remarks: Remarks
+) -> NDArray[Any]:
     """A group for each row: rows with the same inputs share one.
 
     Where inputs take so few values that independent rows agree, such rows are no copies. Holding
@@ -56,17 +58,32 @@ def repeats(inputs: pd.DataFrame, familiar: NDArray[np.bool_], remarks: Remarks)
         else 0 * alone
     )
     distinct = len(np.unique(groups[familiar]))
-    if (copies := len(inputs) - len(np.unique(groups))) == 0:
+    if len(np.unique(groups)) == len(inputs):
         return alone
     if agree * distinct > 0.1 and _are_coarse(known):
         remarks.notes.append(
             "The inputs take so few values that rows agree by chance, so each counts alone."
         )
         return alone
-    remarks.notes.append(
-        f"{copies:,} rows repeat another's inputs, and stay on its side of every split."
-    )
+    if (common := _are_common(inputs, y, groups)).any():
+        remarks.notes.append(
+            f"{common.sum():,} rows share very common inputs, and each counts alone."
+        )
+        groups = np.unique(np.where(common, -1 - alone, groups), return_inverse=True)[1]
+    if copies := len(inputs) - len(np.unique(groups)):
+        remarks.notes.append(
+            f"{copies:,} rows repeat another's inputs, and stay on its side of every split."
+        )
     return groups
+
+
+def _are_common(inputs: pd.DataFrame, y: NDArray[Any], groups: NDArray[Any]) -> NDArray[np.bool_]:
+    """Rows of a large group, as of all zeros, whose targets differ or which chance explains."""
+    sizes = np.bincount(groups)[groups]
+    codes = (pd.factorize(inputs[name], use_na_sentinel=False)[0] for name in inputs)
+    chance = np.exp(sum(np.log(np.bincount(own)[own] / len(y)) for own in codes))
+    differ = pd.Series(y).groupby(groups).transform("nunique").to_numpy() > 1
+    return (sizes > max(10, len(y) / 50)) & (differ | (3 * len(y) * chance >= sizes))
 
 
 def _are_coarse(known: pd.DataFrame) -> bool:

@@ -14,6 +14,7 @@ from reliability_jax.studies._assessment.findings import (
     advice,
     finding,
     joined,
+    paired_side,
 )
 
 
@@ -47,7 +48,7 @@ def _ladder(tell: Narrator) -> Finding:
     }
     own, level = figures.pop(tell.method), FALSE_ALARM / max(len(figures), 1)
     sides = {
-        method: (other[tell.proper_score] - own[tell.proper_score]).side(0, level)
+        method: paired_side(other[tell.proper_score], own[tell.proper_score], level)
         for method, other in figures.items()
     }
     text = (
@@ -56,13 +57,13 @@ def _ladder(tell: Narrator) -> Finding:
     )
     claims = []
     if "constant" in figures:
-        baseline = figures["constant"]
-        if sides.pop("constant") > 0:
-            claims.append("beats_constant")
-            text += f", and beats a constant guess ({tell.error(baseline['error'].value)})"
-        else:
-            scores = " against ".join(number(f[tell.proper_score].value) for f in (own, baseline))
-            text += f", and does not clearly beat a constant guess ({tell.score_name} {scores})"
+        baseline, beats = figures["constant"], sides.pop("constant") > 0
+        scores = " against ".join(number(f[tell.proper_score].value) for f in (own, baseline))
+        claims += ["beats_constant"] * beats
+        text += (
+            f", where a constant guess has {tell.error(baseline['error'].value)}. Its "
+            f"{tell.score_name} is {'' if beats else 'not clearly '}better ({scores})"
+        )
     if better := [method for method, side in sides.items() if side < 0]:
         claims.append("beaten")
         text += f". By the {tell.score_name}, it is behind {joined(better)}"

@@ -89,7 +89,6 @@ def score(
     sets += [] if test is None else [_checked("the test predictions", LEAST_SHIFTED_ROWS, *test)]
     own, names = sets[0], _class_names(sets, classes)
     random = generator(key)
-    blocks = [deal(random, rows.groups, rows.y * bool(own.classes), BLOCKS) for rows in sets]
     # Drawn freely, as the conformal guarantee needs.
     parts = deal(random, own.groups, 0 * own.groups, 5)
     fitting, calibrating = np.flatnonzero(parts < 2), np.flatnonzero(parts == 2)
@@ -120,9 +119,9 @@ def score(
     treatments["conformal"] = _joined(
         [region_scores(saved(r.predictive).regions, r.y) for r in sets]
     )
-    domains = _domains(random, sets, blocks, parts > 2)
+    domains = _domains(random, sets, parts > 2)
     cells = assess(key, _METHOD, treatments, domains)
-    tell = Narrator(cells, _METHOD, choice.chosen, own.task, alpha)
+    tell = Narrator(cells, _METHOD, choice.chosen, own.task, alpha, names)
     notes = [
         f"{len(fitting):,} rows fit and choose the recalibration, {len(calibrating):,} set the "
         f"conformal threshold ({score}), and the other {len(domains[0].rows):,} (ID) judge both."
@@ -184,6 +183,9 @@ def _checked(what: str, least: int, predictive: Any, y: Any, groups: Any = None)
             f"{what} have {count} {unit}, and at least {least} are needed to judge them"
         )
     y = np.asarray(checked_targets(predictive, y, None)[0])
+    if not classes:
+        dtype = checks.float_dtype(y, *jax.tree.leaves(predictive))
+        predictive = jax.tree.map(lambda leaf: leaf.astype(dtype), predictive)
     return _Rows(predictive, y, groups, task if classes else "regression", classes)
 
 
@@ -209,22 +211,18 @@ def _joined(parts: Sequence[Columns]) -> Columns:
 
 
 def _domains(
-    random: np.random.Generator,
-    sets: Sequence[_Rows],
-    blocks: Sequence[NDArray[Any]],
-    held_out: NDArray[np.bool_],
+    random: np.random.Generator, sets: Sequence[_Rows], held_out: NDArray[np.bool_]
 ) -> list[Domain]:
-    own, every = sets[0], random.permutation(len(held_out))
-    domains = [
-        Domain(name, kind, rows, own.groups[rows], blocks[0][rows])
-        for name, kind, rows in [(ID, "id", every[held_out[every]]), ("all rows", "all", every)]
-    ]
-    if len(sets) > 1:
-        rows = random.permutation(len(sets[1].y))
-        domains.append(
-            Domain("test", "shift", len(every) + rows, sets[1].groups[rows], blocks[1][rows])
-        )
-    return domains
+    """The test rows are dealt last, so that they change nothing else."""
+
+    def whole(name: str, kind: str, own: _Rows, first: int) -> Domain:
+        blocks = deal(random, own.groups, own.y * bool(own.classes), BLOCKS)
+        rows = random.permutation(len(own.y))
+        return Domain(name, kind, first + rows, own.groups[rows], blocks[rows])
+
+    every = whole("all rows", "all", sets[0], 0)
+    familiar = every.part(held_out[every.rows])._replace(name=ID, kind="id")
+    return [familiar, every, *(whole("test", "shift", own, len(held_out)) for own in sets[1:])]
 
 
 def _warnings(own: _Rows, names: Sequence[str], raw: Columns, held: int, alpha: float) -> list[str]:

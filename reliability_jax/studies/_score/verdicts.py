@@ -11,6 +11,7 @@ from reliability_jax.studies._assessment.findings import (
     Narrator,
     advice,
     finding,
+    paired_side,
 )
 
 _TITLES = {
@@ -51,7 +52,7 @@ def _recalibration(tell: Narrator, held_out: Domain, saved: SavedCalibrator) -> 
         [tell.figure(ID, name, treatment) for treatment in ("raw", saved.method)]
         for name in (tell.proper_score, "ece")
     )
-    side = (after - before).side(0, FALSE_ALARM)
+    side = paired_side(after, before, FALSE_ALARM)
     verb = ("makes no clear difference to", "worsens", "improves")[side]
     text = (
         f"{_TITLES[saved.method].format(**saved.parameters)} was chosen. On {len(held_out.rows):,} "
