@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from reliability_jax._numerics.checks import Shape, broadcast_shape
+from reliability_jax._numerics.keys import unspent
 from reliability_jax._numerics.memory import default_batch_size
 
 _CACHED_VALUES = 2**18
@@ -33,7 +34,7 @@ def map_chunks(fn: Callable[..., Any], *args: Any, size: int, axis: int = 0) -> 
     fn = jax.jit(fn)  # one trace serves the shapes and the loop
 
     def chunk(start: Any) -> Any:
-        return fn(*jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size, axis), args))
+        return fn(*_sliced(args, start, size, axis))
 
     def allocate(leaf: jax.ShapeDtypeStruct) -> jax.Array:
         return jnp.zeros((*leaf.shape[:axis], total, *leaf.shape[axis + 1 :]), leaf.dtype)
@@ -53,7 +54,7 @@ def map_chunks(fn: Callable[..., Any], *args: Any, size: int, axis: int = 0) -> 
 def map_bounded(fn: Callable[..., Any], *args: Any) -> Any:
     """`jax.vmap(fn)(*args)`, in chunks whose intermediate arrays stay within about 256 MiB."""
     fn = jax.jit(fn)
-    first = jax.tree.map(lambda x: x[0], args)
+    first = jax.tree.map(lambda x: unspent(x)[0], args)
     return map_chunks(jax.vmap(fn), *args, size=default_batch_size(fn.trace(*first).jaxpr.jaxpr))
 
 
@@ -74,14 +75,17 @@ def sum_chunks(fn: Callable[..., Any], *args: Any, size: int) -> Any:
     @jax.jit
     def chunk(first: Any) -> Any:
         start = jnp.minimum(first, total - size)
-        slices = jax.tree.map(lambda x: lax.dynamic_slice_in_dim(x, start, size), args)
-        return fn(start + jnp.arange(size) >= first, *slices)
+        return fn(start + jnp.arange(size) >= first, *_sliced(args, start, size, 0))
 
     def add(index: jax.Array, sums: Any) -> Any:
         return jax.tree.map(jnp.add, sums, chunk(index * size))
 
     zeros = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk, 0))
     return lax.fori_loop(0, -(-total // size), add, zeros)
+
+
+def _sliced(args: Any, start: Any, size: int, axis: int) -> Any:
+    return jax.tree.map(lambda x: lax.dynamic_slice_in_dim(unspent(x), start, size, axis), args)
 
 
 def map_axes(fn: Callable[..., Any], count: int) -> Callable[..., Any]:

@@ -3,12 +3,12 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax._numerics.images import checked_layout
+from reliability_jax._numerics.keys import scan_keys
 from reliability_jax.attacks._objective import Found, LogitsFn, Loss, checked_objective
 from reliability_jax.attacks._threat import Bounds, checked_threat, row_sum, unit
 
@@ -66,8 +66,8 @@ def square(
     def tried(key: jax.Array, move: jax.Array) -> Found:
         return objective.at(key, threat.project(x + move.reshape(x.shape)))
 
-    def query(best: Found, inputs: tuple[jax.Array, jax.Array]) -> tuple[Found, None]:
-        keys, sides = jax.random.split(inputs[0], 4), inputs[1]
+    def query(best: Found, key: jax.Array, sides: jax.Array) -> tuple[Found, None]:
+        keys = jax.random.split(key, 4)
         move, patch = (best.point - x).reshape(shape), _patch(keys[0], shape, sides)
         if norm == "linf":
             move = jnp.where(patch, eps * signs(keys[1]), move)
@@ -81,7 +81,7 @@ def square(
     stripes = jnp.broadcast_to(signs(stripes_key, width), shape)
     start = tried(first_key, eps * (stripes if norm == "linf" else unit(stripes)))
     plan = jax.random.split(search_key, queries), np.c_[heights, widths]
-    found, _ = fast_convolutions(lax.scan)(query, start, plan)
+    found, _ = fast_convolutions(scan_keys)(query, start, *plan)
     return objective.finish(objective.at(clean_key, x).best(found).point)
 
 

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
+from reliability_jax._numerics.keys import scan_keys
 from reliability_jax._numerics.optimise import apply_step
 from reliability_jax._numerics.pytree import all_finite, select
 from reliability_jax._numerics.shuffle import shuffle_secrets, shuffled
@@ -93,23 +94,25 @@ def train(
         optax.cosine_decay_schedule(problem.learning_rate, max(steps * epochs, 1))
     )
 
-    def step(carry: Any, draw: Any) -> tuple[Any, jax.Array]:
-        (free, state, inner), (picks, key) = carry, draw
+    def step(carry: Any, key: jax.Array, picks: Any) -> tuple[Any, jax.Array]:
+        free, state, inner = carry
         transform_key, loss_key = jax.random.split(key)
         plain, mask = _plain_batch(problem, picks)
         batch = problem.transformed(transform_key, plain, point(free).params, state), mask
         (value, new_state), gradient = jax.value_and_grad(loss, has_aux=True)(
             free, state, batch, loss_key
         )
-        moved = apply_step(
-            optimizer, lambda f: loss(f, state, batch, loss_key)[0], free, inner, value, gradient
-        )
+
+        def same_loss(trial: Any) -> jax.Array:
+            return loss(trial, state, batch, jax.random.clone(loss_key))[0]
+
+        moved = apply_step(optimizer, same_loss, free, inner, value, gradient)
         return _like(carry, (moved[0], new_state, moved[1])), value
 
     def epoch(now: _Progress) -> _Progress:
         order_key, steps_key = jax.random.split(jax.random.fold_in(key, now.epoch))
-        draws = _order(order_key, rows, steps, size), jax.random.split(steps_key, steps)
-        (free, state, inner), values = lax.scan(step, now[1:4], draws)
+        draws = jax.random.split(steps_key, steps), _order(order_key, rows, steps, size)
+        (free, state, inner), values = scan_keys(step, now[1:4], *draws)
         losses, held_out, best = now.losses.at[now.epoch].set(values.mean()), now[5], now.best
         if best is not None:
             score = _validate(problem, point(free), state)

@@ -14,6 +14,7 @@ from jax import lax
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, checked_count, checked_scalar
+from reliability_jax._numerics.keys import scan_keys
 from reliability_jax._numerics.optimise import DENSE_LIMIT
 from reliability_jax.infer._diagnostics import FEWEST_DRAWS, ChainInfo, diagnose, extended
 from reliability_jax.infer._target import sampled, starts
@@ -105,8 +106,8 @@ def sghmc(
     noise of variance v. The draws have no gradient.
 
     Args:
-        key, joint, init, chains, warmup, draws, thin, batch_size, step_size, cycles,
-            warmup_temperature: As in `sgld`. This h is comparable to the square root of that one.
+        key, joint, init, chains, warmup, draws, thin, batch_size, cycles: As in `sgld`.
+        step_size, warmup_temperature: Likewise. This h is like the square root of that one.
         friction: The rate at which the momentum is forgotten.
 
     Example:
@@ -258,7 +259,8 @@ def _choose_step(
     """From the squared gradient at typical points: 1 for N(0, I), plus the noise of a batch."""
     point_key, batch_key = jax.random.split(key)
     points = jax.random.normal(point_key, (_PROBES, len(origin)), origin.dtype)
-    forces = lax.map(lambda probe: gradient(*probe), (jax.random.split(batch_key, _PROBES), points))
+    keys = jax.random.split(batch_key, _PROBES)
+    _, forces = scan_keys(lambda _, *probe: (None, gradient(*probe)), None, keys, points)
     excess = jnp.nanmean((forces + points) ** 2, axis=0).max()
     if friction is None:
         return 0.06 / (1 + excess)

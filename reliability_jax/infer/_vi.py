@@ -12,6 +12,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from reliability_jax._numerics import checks
+from reliability_jax._numerics.keys import scan_keys
 from reliability_jax._numerics.optimise import update
 from reliability_jax.infer import _families
 from reliability_jax.infer._elbo import checked_estimator, estimate, log_ratios
@@ -155,7 +156,10 @@ def _fit(key: jax.Array, joint: LogJoint, start: Any, settings: _Settings) -> tu
 
         def loss(free: Any) -> jax.Array:
             gradient: Any = "score" if settings.score else "path"
-            return -estimate(draw_key, build(free), target, settings.draws, gradient)
+            # A line search calls this again, and must see the same draws.
+            return -estimate(
+                jax.random.clone(draw_key), build(free), target, settings.draws, gradient
+            )
 
         *following, value = update(optimizer, loss, *state)
         return tuple(following), -value
@@ -173,7 +177,7 @@ def _fit(key: jax.Array, joint: LogJoint, start: Any, settings: _Settings) -> tu
     q, count = build(fitted), settings.check_draws
     ratios = log_ratios(check_key, q, joint, count)[1]
     shape, misses = judge_approximation(ratios)
-    distance = _distance(check_key, build, fitted, ratios)
+    distance = _distance(jax.random.clone(check_key), build, fitted, ratios)
     checked = verdict(
         not_finite=~jnp.isfinite(ratios.mean()),
         not_converged=~(distance <= _FARTHEST),
@@ -192,12 +196,12 @@ def _distance(
     """
     score = jax.grad(lambda free, key: build(free)._draw(key, "score")[1])
 
-    def add(sums: jax.Array, draw: Any) -> tuple[jax.Array, None]:
-        slope = ravel_pytree(score(free, draw[0]))[0]
-        return sums + jnp.stack([slope * draw[1], (slope * draw[1]) ** 2, slope**2]), None
+    def add(sums: jax.Array, key: jax.Array, ratio: jax.Array) -> tuple[jax.Array, None]:
+        slope = ravel_pytree(score(free, key))[0]
+        return sums + jnp.stack([slope * ratio, (slope * ratio) ** 2, slope**2]), None
 
     count, flat = len(ratios), ravel_pytree(free)[0]
     draws = jax.random.split(key, count), ratios - ratios.mean()
-    mean, square, fisher = lax.scan(add, jnp.zeros((3, len(flat)), flat.dtype), draws)[0] / count
+    mean, square, fisher = scan_keys(add, jnp.zeros((3, len(flat)), flat.dtype), *draws)[0] / count
     sure = jnp.maximum(abs(mean) - 4 * jnp.sqrt(square / count), 0)
     return jnp.max(sure / jnp.sqrt(jnp.where(fisher > 0, fisher, 1)))

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from reliability_jax._numerics.keys import unspent
 from reliability_jax._numerics.maps import even_chunk, map_bounded
 from reliability_jax._numerics.memory import default_batch_size
 from reliability_jax._numerics.pytree import set_fields
@@ -21,7 +22,7 @@ def mix_members(member: Callable[..., Any], inputs: tuple[Any, ...], collapse: b
     member = jax.jit(member)
     if not collapse:
         return map_bounded(member, *inputs)
-    traced = member.trace(*(x[0] for x in inputs))
+    traced = member.trace(*(unspent(x)[0] for x in inputs))
     size = even_chunk(len(inputs[0]), default_batch_size(traced.jaxpr.jaxpr))
     return _collapse_in_chunks(member, inputs, size)
 
@@ -35,7 +36,7 @@ def _collapse_in_chunks(
     @jax.jit
     def chunk(start: Any) -> Any:
         places = start + jnp.arange(size)
-        taken = jax.tree.map(lambda x: x[jnp.minimum(places, total - 1)], inputs)
+        taken = jax.tree.map(lambda x: unspent(x)[jnp.minimum(places, total - 1)], inputs)
         members = jax.vmap(member)(*taken)
         weights = jnp.where(places < total, 0, -jnp.inf)
         return Mixture(_as_members(members), weights).collapse()
@@ -50,7 +51,7 @@ def _collapse_in_chunks(
     else:
         blank = jax.tree.map(jnp.zeros_like, jax.eval_shape(chunk, 0))
         collapsed = lax.scan(merge, blank, jnp.arange(0, total, size))[0]
-    shape = getattr(jax.eval_shape(member, *(x[0] for x in inputs)), "_site_shape", None)
+    shape = getattr(jax.eval_shape(member, *(unspent(x)[0] for x in inputs)), "_site_shape", None)
     return collapsed if shape is None else jax.tree.map(lambda x: x.reshape(shape), collapsed)
 
 
