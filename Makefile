@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 
-.PHONY: run test lint reproduce benchmark
+.PHONY: run test lint docs reproduce benchmark
 
 run: $(VENV)/.has-library
 	$(BIN)/reliability-jax sweep --out results $(ARGS)
@@ -16,6 +16,9 @@ lint: $(VENV)/.has-lint
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+docs: $(VENV)/.has-docs
+	$(BIN)/mkdocs build
 
 # $(call run_all,FOLDER): every script runs, and any failure fails the target.
 run_all = failed=; for script in $(1)/[!_]*.py; do \

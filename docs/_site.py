@@ -1,0 +1,54 @@
+"""MkDocs hooks: the README as the home page, and a reference page for each subpackage."""
+
+import inspect
+import re
+from pathlib import Path
+from typing import Any
+
+import griffe
+from mkdocs.structure.files import File
+
+import reliability_jax as rj
+
+_README = Path(__file__).parents[1] / "README.md"
+_PACKAGES = [name for name in rj.__all__ if inspect.ismodule(getattr(rj, name))]
+
+
+class PlainDocstrings(griffe.Extension):
+    """Our docstrings are plain text, in which only an example needs marking as code."""
+
+    def on_instance(self, *, obj: griffe.Object, **_: Any) -> None:
+        """Griffe takes "Examples" for doctests, and a star in a formula is no emphasis."""
+        if obj.docstring:
+            text = obj.docstring.value.replace("\nExample:\n", "\nExamples:\n")
+            prose, mark, example = text.partition("\nExamples:\n")
+            prose = re.sub(r"(`[^`]*`)|([*\[])", lambda found: found[1] or f"\\{found[2]}", prose)
+            obj.docstring.value = prose + mark + example
+
+
+def on_config(config: Any) -> None:
+    """List the reference pages."""
+    pages = [{"rj": "api/rj.md"}, *({f"rj.{name}": f"api/{name}.md"} for name in _PACKAGES)]
+    config.nav.append({"Reference": pages})
+
+
+def on_files(files: Any, config: Any) -> None:
+    """Make the pages that are not kept in docs/."""
+    pages = {"index.md": _README.read_text("utf-8").replace("](docs/", "](")}
+    pages["api/rj.md"] = _reference(
+        "rj", rj, [name for name in rj.__all__ if name not in _PACKAGES]
+    )
+    for name in _PACKAGES:
+        package = getattr(rj, name)
+        pages[f"api/{name}.md"] = _reference(f"rj.{name}", package, package.__all__)
+    for path, content in pages.items():
+        files.append(File.generated(config, path, content=content))
+
+
+def _reference(title: str, package: Any, names: list[str]) -> str:
+    entries = [
+        f"::: {package.__name__}.{name}\n"
+        f"    options: {{heading: {title}.{name}, toc_label: {name}}}"
+        for name in names
+    ]
+    return "\n\n".join([f"# {title}", package.__doc__, *entries])

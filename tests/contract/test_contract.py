@@ -1,0 +1,78 @@
+"""What holds for every public pure function, whatever it computes."""
+
+import inspect
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from public_calls import CALLS, Data
+from public_names import public_objects
+
+EDGES = ("io.", "report.", "studies.", "sweep.")
+# They take or give objects that are no arrays: text, and other libraries' modules.
+ON_THE_HOST = {"infer.summary", "bnn.from_flax", "bnn.from_equinox"}
+# Adaptation blows a rounding of float32 up into another chain, so there only shapes and NaN count.
+CHAOTIC = {"infer.hmc", "infer.nuts", "infer.mclmc", "infer.smc", "bnn.mcmc"}
+
+
+@pytest.fixture(autouse=True)
+def _strict_and_quick_to_compile():
+    jax.config.update("jax_disable_most_optimizations", True)
+    with jax.debug_key_reuse(True), jax.numpy_rank_promotion("raise"):
+        yield
+    jax.config.update("jax_disable_most_optimizations", False)
+
+
+def test_no_public_function_is_left_out():
+    functions = {
+        name
+        for name, value in public_objects().items()
+        if callable(value) and not inspect.isclass(value) and not name.startswith(EDGES)
+    }
+    assert functions - ON_THE_HOST - set(CALLS) == set()
+
+
+def floats(tree):
+    leaves = jax.tree.leaves(tree)
+    return [leaf for leaf in leaves if jnp.issubdtype(jnp.asarray(leaf).dtype, jnp.floating)]
+
+
+def assert_same(result, expected, dtype, name):
+    """Fusion reorders sums, and an optimum is only known to the root of the rounding."""
+    tolerance = 10 * np.finfo(dtype).eps ** 0.5
+    if dtype == np.float32 and name in CHAOTIC:
+        tolerance = np.finfo(dtype).max ** 0.25
+    for got, wanted in zip(*map(jax.tree.leaves, (result, expected)), strict=True):
+        np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("dtype", [np.float32, np.float64])
+@pytest.mark.parametrize("name", CALLS)
+def test_eager_jit_vmap_and_grad(name, dtype):
+    call, has_gradient = CALLS[name]
+
+    def total(key, data):
+        result = call(key, data)
+        return sum(jnp.sum(leaf, where=jnp.isfinite(leaf)) for leaf in floats(result)), result
+
+    def with_gradient(key, data):
+        if has_gradient:
+            return jax.grad(total, argnums=1, has_aux=True)(key, data)
+        return None, call(key, data)
+
+    with jax.enable_x64(dtype == np.float64):
+        inputs = [Data.drawn(seed, dtype) for seed in (0, 1)]
+        eager = [call(jax.random.key(seed), data) for seed, data in enumerate(inputs)]
+        assert jax.tree.leaves(eager[0])
+        assert {leaf.dtype for leaf in floats(eager)} <= {np.dtype(dtype)}
+        assert not any(np.isnan(leaf).all() for leaf in floats(eager))
+
+        gradient, jitted = jax.jit(with_gradient)(jax.random.key(0), inputs[0])
+        assert_same(jitted, eager[0], dtype, name)
+        assert all(np.isfinite(leaf).all() for leaf in floats(gradient))
+
+        keys = jax.vmap(jax.random.key)(jnp.arange(2))
+        mapped = jax.jit(jax.vmap(call))(keys, jax.tree.map(lambda *both: np.stack(both), *inputs))
+        assert_same(mapped, jax.tree.map(lambda *both: np.stack(both), *eager), dtype, name)
