@@ -19,6 +19,11 @@ jax.config.update("jax_numpy_rank_promotion", "raise")
 _MAPS = Path("/proc/self/maps")
 
 
+def pytest_xdist_setupnodes():
+    """ArviZ's first import of a day writes a file, and two workers at once can trip over it."""
+    import arviz  # noqa: F401
+
+
 @pytest.fixture(autouse=True)
 def _precision(request, doctest_namespace):
     """Tests run with float64 enabled; examples run as a new user's would, in float32."""

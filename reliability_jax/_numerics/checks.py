@@ -109,6 +109,12 @@ def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
         raise ValueError(f"{name} must be one of {list(choices)}, but is {value!r}")
 
 
+def check_mask(mask: jax.Array, rows: int) -> None:
+    """Refuse anything but a boolean for each row."""
+    if mask.dtype != bool or mask.shape != (rows,):
+        raise ValueError(f"mask must be {rows} booleans, but is {mask.dtype} of shape {mask.shape}")
+
+
 def checked_vector(name: str, value: Any, domain: Domain, dtype: np.dtype[Any]) -> jax.Array:
     """As `checked`, for one number in each row of one data set."""
     array = checked(name, value, domain, dtype)

@@ -17,3 +17,8 @@ def quotient(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
     pole = denominator <= 0
     finite = numerator / jnp.where(pole, 1, denominator)
     return jnp.where(pole & (numerator > 0), jnp.inf, finite)
+
+
+def safe_sqrt(x: jax.Array) -> jax.Array:
+    """sqrt(max(x, 0)), with a slope of 0 where that is 0."""
+    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))

@@ -13,7 +13,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from reliability_jax._numerics.svd import WELL_RESOLVED, matmul, scaled_svd
+from reliability_jax._numerics.linalg import matmul
+from reliability_jax._numerics.svd import WELL_RESOLVED, scaled_svd
 
 
 class Gram(NamedTuple):

@@ -11,11 +11,11 @@ from reliability_jax._numerics import weighted
 
 def fit_isotonic(x: jax.Array, y: jax.Array, weights: jax.Array) -> tuple[jax.Array, jax.Array]:
     """The sorted x, and the non-decreasing least-squares fit at each. Equal x share a value."""
-    x, weights, y = weighted.ordered(x, weights, y)
-    blocks = _blocks(*lax.stop_gradient((x, weights * y, weights)))
+    x, weights, totals = weighted.pooled(x, weights, y)
+    blocks = _blocks(*lax.stop_gradient((x, totals, weights)))
     total, mass = (
         jax.ops.segment_sum(part, blocks, len(x), indices_are_sorted=True)[blocks]
-        for part in (weights * y, weights)
+        for part in (totals, weights)
     )
     fit = total / mass
     # Rounding can leave neighbours out of order by an ulp or so.

@@ -57,14 +57,14 @@ class Estimate:
         return replace(self, limits=(low, high))
 
     @property
-    def std_error(self) -> float:
+    def standard_error(self) -> float:
         """NaN with fewer than two blocks."""
         known = self.replicates[np.isfinite(self.replicates)]
         return float(known.std() * math.sqrt(len(known) - 1)) if len(known) > 1 else math.nan
 
     def interval(self, alpha: float = 0.05) -> tuple[float, float]:
         """Student's interval; for a share Wilson's, which does not shrink to a point at 0 or 1."""
-        value, error = self.value, self.std_error
+        value, error = self.value, self.standard_error
         if math.isinf(value):
             return value, value
         t = stdtrit(np.isfinite(self.replicates).sum() - 1, 1 - alpha / 2)

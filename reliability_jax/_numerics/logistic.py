@@ -4,8 +4,8 @@ import jax
 import jax.numpy as jnp
 
 from reliability_jax._numerics import weighted
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.optimise import minimise_convex
-from reliability_jax._numerics.svd import matmul
 
 
 def fit_logistic(

@@ -10,6 +10,7 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jax.scipy.sparse.linalg import cg
 
+from reliability_jax._numerics.linalg import cholesky
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.pytree import all_finite, select
 
@@ -38,20 +39,20 @@ class Minimum(NamedTuple):
     converged: jax.Array
 
 
-def minimise(f: Objective, x: jax.Array, steps: int, optimiser: Any = None) -> Minimum:
+def minimise(f: Objective, x: jax.Array, steps: int, optimizer: Any = None) -> Minimum:
     """L-BFGS for at most `steps`, finished by Newton's method; or `steps` of an optax optimiser.
 
     The result has no derivative: give its `x` to `implicit_minimum`.
     """
     x = lax.stop_gradient(x)
-    if optimiser is None:
+    if optimizer is None:
         x, taken = lbfgs(f, x, steps)
         return lax.stop_gradient(_newton(f, x, taken, _NEWTON_STEPS))
 
     def step(_: Any, state: Any) -> Any:
-        return update(optimiser, f, *state)[:2]
+        return update(optimizer, f, *state)[:2]
 
-    x, _ = lax.fori_loop(0, steps, step, (x, optimiser.init(x)))
+    x, _ = lax.fori_loop(0, steps, step, (x, optimizer.init(x)))
     return lax.stop_gradient(_newton(f, lax.stop_gradient(x), jnp.asarray(steps), 0))
 
 
@@ -59,7 +60,7 @@ def lbfgs(
     f: Objective, x: jax.Array, steps: int, tolerance: float = 0.0
 ) -> tuple[jax.Array, jax.Array]:
     """The best point, with no derivative, once the value stops falling; and the steps taken."""
-    optimiser = optax.lbfgs()
+    optimizer = optax.lbfgs()
 
     def step(state: Any) -> Any:
         count, stalls, x, inner, best, lowest = state
@@ -67,10 +68,10 @@ def lbfgs(
         value, gradient = (optax.tree.get(inner, name) for name in ("value", "grad"))
         stalls = jnp.where(value < lowest - _rounding(value) - tolerance, 0, stalls + 1)
         best, lowest = select(value <= lowest, (x, value), (best, lowest))
-        return count + 1, stalls, *_advance(optimiser, f, x, inner, value, gradient), best, lowest
+        return count + 1, stalls, *_advance(optimizer, f, x, inner, value, gradient), best, lowest
 
     value, gradient = jax.value_and_grad(f)(x)
-    inner = optax.tree.set(optimiser.init(x), value=value, grad=gradient)
+    inner = optax.tree.set(optimizer.init(x), value=value, grad=gradient)
     start: Any = 0, 0, x, inner, x, jnp.full((), jnp.inf, x.dtype)
     count, *_, best, _ = lax.while_loop(lambda s: (s[0] <= steps) & (s[1] < _PATIENCE), step, start)
     return lax.stop_gradient(best), count - 1
@@ -82,18 +83,18 @@ def minimise_convex(f: Objective, x: jax.Array) -> Minimum:
     return found._replace(x=implicit_minimum(f, found.x))
 
 
-def update(optimiser: Any, f: Callable[[Any], jax.Array], x: Any, state: Any) -> tuple[Any, ...]:
+def update(optimizer: Any, f: Callable[[Any], jax.Array], x: Any, state: Any) -> tuple[Any, ...]:
     """One step of any optax optimiser, skipped if it is not finite; and f(x)."""
     value, gradient = jax.value_and_grad(f)(x)
-    return *_advance(optimiser, f, x, state, value, gradient), value
+    return *_advance(optimizer, f, x, state, value, gradient), value
 
 
 def apply_step(
-    optimiser: Any, f: Callable[[Any], jax.Array], x: Any, state: Any, value: Any, gradient: Any
+    optimizer: Any, f: Callable[[Any], jax.Array], x: Any, state: Any, value: Any, gradient: Any
 ) -> tuple[Any, Any]:
     """The next point and state of any optax optimiser, line searches included."""
     with jax.numpy_rank_promotion("allow"):
-        moves, state = optax.with_extra_args_support(optimiser).update(
+        moves, state = optax.with_extra_args_support(optimizer).update(
             gradient, state, x, value=value, grad=gradient, value_fn=f
         )
     return optax.apply_updates(x, moves), state
@@ -111,15 +112,8 @@ def hessian(f: Objective, x: jax.Array) -> jax.Array:
     return _matrix(jax.linearize(jax.grad(f), x)[1], x)
 
 
-def cholesky(matrix: jax.Array) -> jax.Array:
-    """The lower factor, or NaN unless the matrix is positive definite beyond rounding."""
-    factor = jnp.linalg.cholesky(matrix)
-    floor = 16 * jnp.finfo(matrix.dtype).eps * jnp.diagonal(matrix)
-    return jnp.where((jnp.diagonal(factor) ** 2 > floor).all(), factor, jnp.nan)
-
-
-def _advance(optimiser: Any, f: Any, x: Any, state: Any, value: Any, gradient: Any) -> Any:
-    following = apply_step(optimiser, f, x, state, value, gradient)
+def _advance(optimizer: Any, f: Any, x: Any, state: Any, value: Any, gradient: Any) -> Any:
+    following = apply_step(optimizer, f, x, state, value, gradient)
     return select(all_finite((following[0], gradient)), following, (x, state))
 
 

@@ -18,6 +18,16 @@ def set_fields(instance: T, **values: Any) -> T:
     return instance
 
 
+def without_checks(cls: type[T], **fields: Any) -> T:
+    """An instance of a frozen dataclass whose fields are known to be sound, or are placeholders."""
+    return set_fields(object.__new__(cls), **fields)
+
+
+def path_name(path: Any) -> str:
+    """A leaf's place in a pytree, as in "left.amplitude". It is empty for a bare array."""
+    return jax.tree_util.keystr(path, simple=True, separator=".")
+
+
 def static(**options: Any) -> Any:
     """A dataclass field that `jax.tree_util.register_dataclass` keeps out of the leaves."""
     return dataclasses.field(metadata={"static": True}, **options)
@@ -42,7 +52,7 @@ def register_checked(cls: type[T]) -> type[T]:
     jax.tree_util.register_pytree_with_keys(
         cls,
         lambda self: ([(jax.tree_util.GetAttrKey(n), getattr(self, n)) for n in names], None),
-        lambda _, leaves: set_fields(object.__new__(cls), **dict(zip(names, leaves, strict=True))),
+        lambda _, leaves: without_checks(cls, **dict(zip(names, leaves, strict=True))),
     )
     return cls
 

@@ -7,6 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from reliability_jax._numerics.linalg import matmul
+
 # Fractions of the largest singular value of the column-scaled matrix, in units of eps. They do not
 # grow with the row count, or a long table would lose its weak directions.
 _ROUNDING = 10
@@ -15,8 +17,6 @@ WELL_RESOLVED = 1000
 # Columns whose norms differ by less than this factor are left unscaled.
 _LIKE_SCALES = 16
 _BLOCK_ROWS = 1024
-
-matmul = partial(jnp.matmul, precision=lax.Precision.HIGHEST)
 
 
 class Svd(NamedTuple):

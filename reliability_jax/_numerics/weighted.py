@@ -20,11 +20,6 @@ def mean(values: jax.Array, weights: jax.Array) -> jax.Array:
     return jnp.sum(weights * shown(values, weights), axis=-1) / weights.sum(axis=-1)
 
 
-def safe_sqrt(x: jax.Array) -> jax.Array:
-    """sqrt(max(x, 0)), with a slope of 0 where that is 0."""
-    return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
-
-
 def ratio(total: jax.Array, weight: jax.Array) -> jax.Array:
     """total / weight, where both may be 0."""
     return total / jnp.where(weight == 0, 1, weight)
@@ -60,10 +55,24 @@ def equal_width_edges(bins: int, dtype: np.dtype[np.generic]) -> np.ndarray:
 
 def ordered(keys: jax.Array, weights: jax.Array, *others: jax.Array) -> tuple[jax.Array, ...]:
     """All the vectors by rising key. Rows of weight 0 tie with the largest key, and hold 0."""
-    top = jnp.max(shown(keys, weights, -np.inf))
-    keys = jnp.where(weights == 0, top, keys)
     others = tuple(shown(values, weights) for values in others)
-    return tuple(lax.sort((keys, weights, *others), is_stable=False))
+    return tuple(lax.sort((_hidden_last(keys, weights), weights, *others), is_stable=False))
+
+
+def pooled(keys: jax.Array, weights: jax.Array, values: jax.Array) -> tuple[jax.Array, ...]:
+    """As `ordered`, but the first of tied rows holds their weight and their weighted sum.
+
+    That needs a sort of integers alone, which on a CPU is four times as fast as any other.
+    """
+    keys = _hidden_last(keys, weights)
+    codes = _in_order(jnp.where(keys == 0, 0, keys))
+    rising = lax.sort(codes, is_stable=False)
+    first, rows = jnp.searchsorted(rising, codes), jnp.arange(len(keys))
+    parts = weights, weights * shown(values, weights)
+    # Any row of a tie gives its key, which so keeps a gradient.
+    source = jnp.zeros_like(rows).at[first].max(rows)
+    starts = lax.cummax(jnp.where(jnp.append(True, rising[1:] != rising[:-1]), rows, 0))
+    return keys[source[starts]], *(jax.ops.segment_sum(part, first, len(keys)) for part in parts)
 
 
 def equal_mass_edges(values: jax.Array, weights: jax.Array, bins: int) -> jax.Array:
@@ -87,10 +96,9 @@ def kth_smallest(values: jax.Array, k: jax.Array | int) -> jax.Array:
     It settles the answer's bits one at a time, which on a CPU is far quicker than sorting.
     """
     bits = jnp.finfo(values.dtype).bits
-    unsigned = np.dtype(f"uint{bits}")
+    keys = _in_order(values)
+    unsigned = keys.dtype
     sign = unsigned.type(1 << (bits - 1))
-    raw = lax.bitcast_convert_type(lax.stop_gradient(values), unsigned)
-    keys = jnp.where(raw >= sign, ~raw, raw | sign)
 
     def settle(place: jax.Array, known: jax.Array) -> jax.Array:
         trial = known | (sign >> place.astype(unsigned))
@@ -100,3 +108,15 @@ def kth_smallest(values: jax.Array, k: jax.Array | int) -> jax.Array:
     found = values[jnp.max(jnp.where(keys == key, jnp.arange(len(keys)), 0))]
     found = jnp.where(k > len(values), jnp.inf, jnp.where(k < 1, -jnp.inf, found))
     return jnp.where(jnp.isnan(values).any(), jnp.nan, found)
+
+
+def _hidden_last(keys: jax.Array, weights: jax.Array) -> jax.Array:
+    return jnp.where(weights == 0, jnp.max(shown(keys, weights, -np.inf)), keys)
+
+
+def _in_order(values: jax.Array) -> jax.Array:
+    """Unsigned integers in the same order as these floats."""
+    bits = jnp.finfo(values.dtype).bits
+    raw = lax.bitcast_convert_type(lax.stop_gradient(values), np.dtype(f"uint{bits}"))
+    sign = raw.dtype.type(1 << (bits - 1))
+    return jnp.where(raw >= sign, ~raw, raw | sign)

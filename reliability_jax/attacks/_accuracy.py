@@ -11,6 +11,7 @@ from jax import lax
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.maps import map_chunks
 from reliability_jax.attacks._gradient import pgd
 from reliability_jax.attacks._objective import LogitsFn, checked_objective, is_right
@@ -143,7 +144,7 @@ def linear_robust_rows(
         raise ValueError(f"weights must be (features, classes), and bias (classes,): {shapes}")
 
     def logits(x: jax.Array) -> jax.Array:
-        return jnp.matmul(x.reshape(len(x), -1), matrix, precision="highest") + offset[None]
+        return matmul(x.reshape(len(x), -1), matrix) + offset[None]
 
     objective = checked_objective(logits, x, y, "margin", False, None)
 

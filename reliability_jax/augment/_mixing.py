@@ -86,10 +86,8 @@ def cutmix(
         if len(edges) != 4:
             raise ValueError(f"box must be (top, bottom, left, right), not {len(edges)} numbers")
     down, across = jnp.arange(height)[None], jnp.arange(width)[None]
-    down, across = (
-        (down >= edges[0]) & (down < edges[1]),
-        (across >= edges[2]) & (across < edges[3]),
-    )
+    down = (down >= edges[0]) & (down < edges[1])
+    across = (across >= edges[2]) & (across < edges[3])
     pasted, images = down[:, :, None, None] & across[:, None, :, None], x.reshape(layout)
     own = (
         1 - pasted.mean(axis=(1, 2, 3), dtype=x.dtype) + 0 * (weights + edges.sum().astype(x.dtype))

@@ -23,6 +23,13 @@ def from_flax(
         module: An `nnx.Module`, trained or not.
         rebuild: From a key to a new module, such as `lambda key: Model(nnx.Rngs(key))`. Without it,
             every member of an ensemble starts from the same weights.
+
+    Example:
+        >>> from flax import nnx
+        >>> network, params = rj.bnn.from_flax(nnx.Linear(3, 2, rngs=nnx.Rngs(0)))
+        >>> problem = network, rj.bnn.Categorical(), jnp.eye(3), [0, 1, 1]
+        >>> print(rj.bnn.laplace(jax.random.key(0), *problem, params=params)[1].ok)
+        True
     """
     from flax import nnx
 
@@ -44,6 +51,12 @@ def from_equinox(
         module: An `equinox.Module`, trained or not.
         state: Its `equinox.nn.State`, if it has batch statistics.
         rebuild: From a key to a new module, as in `from_flax`.
+
+    Example:
+        >>> import equinox
+        >>> network, params = rj.bnn.from_equinox(equinox.nn.Linear(3, 2, key=jax.random.key(0)))
+        >>> network.apply(params, None, jnp.eye(3), key=None, train=False)[0].shape
+        (3, 2)
     """
     import equinox
 

@@ -101,9 +101,8 @@ def _init(layers: _Layers, key: jax.Array, x: jax.Array) -> tuple[Any, None]:
         )
     widths = (math.prod(size), *layers.hidden, layers.outputs)
     for index in range(len(widths) - 1):
-        shapes[f"hidden_{index}" if index < len(layers.hidden) else "output"] = widths[
-            index : index + 2
-        ]
+        name = f"hidden_{index}" if index < len(layers.hidden) else "output"
+        shapes[name] = widths[index : index + 2]
     params = {}
     for own, (name, shape) in zip(jax.random.split(key, len(shapes)), shapes.items(), strict=True):
         fan_in = math.prod(shape[:-1])

@@ -7,9 +7,9 @@ import jax
 import jax.numpy as jnp
 from jax.flatten_util import ravel_pytree
 
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.maps import sum_chunks
 from reliability_jax._numerics.memory import default_batch_size
-from reliability_jax._numerics.svd import matmul
 from reliability_jax.bnn._last_layer import LastLayer
 from reliability_jax.bnn._network import of_row
 from reliability_jax.bnn._problem import Problem, Weights

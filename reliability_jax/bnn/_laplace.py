@@ -12,10 +12,10 @@ from jax.flatten_util import ravel_pytree
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.convolutions import fast_convolutions
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.pytree import static
 from reliability_jax._numerics.roots import positive_root
-from reliability_jax._numerics.svd import matmul
 from reliability_jax.bnn._curvature import Curvature, gauss_newton
 from reliability_jax.bnn._fitted import Draws, Fitted
 from reliability_jax.bnn._last_layer import LastLayer
@@ -162,6 +162,5 @@ def _fit(
         problems["not_linear"] = ~problems["diverged"] & ~layer.gives_the_outputs(*at_a_row)
     ok, problems = verdict(**problems)
     parts = precision**-0.5, problem.network.apply, problem.likelihood, weights, state
-    return Laplace(*parts, evidence, curvature, layer, linearised), replace(
-        info, ok=ok, problems=problems
-    )
+    fitted = Laplace(*parts, evidence, curvature, layer, linearised)
+    return fitted, replace(info, ok=ok, problems=problems)

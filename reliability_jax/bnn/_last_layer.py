@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Literal
 
+from reliability_jax._numerics.pytree import path_name
 from reliability_jax.bnn._network import of_row
 
 
@@ -30,7 +31,7 @@ class LastLayer:
             if not isinstance(variable, Literal)
         }
         paths, leaves = zip(*jax.tree.leaves_with_path(params), strict=True)
-        names = [jax.tree_util.keystr(path, simple=True, separator=".") for path in paths]
+        names = [path_name(path) for path in paths]
         uses = {
             index: last_use.get(program.jaxpr.invars[index], -1)
             for index, leaf in enumerate(leaves)

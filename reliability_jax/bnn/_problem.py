@@ -213,10 +213,7 @@ def checked_inputs(name: str, x: Any) -> jax.Array:
 
 
 def _filled(x: jax.Array, y: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
-    if mask.dtype != bool or mask.shape != x.shape[:1]:
-        raise ValueError(
-            f"mask must be {len(x)} booleans, but is {mask.dtype} of shape {mask.shape}"
-        )
+    checks.check_mask(mask, len(x))
     places = jnp.arange(len(x))
     stand_ins = jnp.flatnonzero(mask, size=len(x))[places % jnp.maximum(mask.sum(), 1)]
     return x[jnp.where(mask, places, stand_ins)], y[jnp.where(mask, places, stand_ins)]

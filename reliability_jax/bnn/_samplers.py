@@ -136,10 +136,8 @@ def _langevin(
 ) -> Any:
     (temperature, step_size), (method, warmup, draws, thin, cycles) = numbers, settings
     probe_key, chain_key = jax.random.split(key)
-    joint, batches = (
-        joint.tempered(1 / temperature, 1 / temperature),
-        len(problem.x) / problem.batch_size,
-    )
+    joint = joint.tempered(1 / temperature, 1 / temperature)
+    batches = len(problem.x) / problem.batch_size
     options = {"warmup": warmup, "draws": draws, "thin": thin, "cycles": cycles, "chains": 1}
     options["batch_size"] = problem.batch_size if batches > 1 else None
     if step_size is None:

@@ -70,10 +70,8 @@ def inconsistency(
     rows, mask = batch
     if rows.views is None:
         return 0.0
-    apply, key = (
-        tapped(problem.network.apply, rows.tap),
-        key if key is None else jax.random.clone(key),
-    )
+    apply = tapped(problem.network.apply, rows.tap)
+    key = key if key is None else jax.random.clone(key)
     others = jax.vmap(lambda view: run(apply, params, state, view, key, True)[0])(rows.views)
     total = jensen_shannon(jnp.concatenate([out[None], others])).sum(where=mask)
     return rows.consistency * total * (len(problem.x) / len(rows.x)) / problem.rows
@@ -112,8 +110,10 @@ def train(
     def epoch(now: _Progress) -> _Progress:
         order_key, steps_key = jax.random.split(jax.random.fold_in(key, now.epoch))
         draws = jax.random.split(steps_key, steps), _order(order_key, rows, steps, size)
-        (free, state, inner), values = scan_keys(step, now[1:4], *draws)
-        losses, held_out, best = now.losses.at[now.epoch].set(values.mean()), now[5], now.best
+        carry = now.free, now.state, now.optimizer_state
+        (free, state, inner), values = scan_keys(step, carry, *draws)
+        losses = now.losses.at[now.epoch].set(values.mean())
+        held_out, best = now.validation_losses, now.best
         if best is not None:
             score = _validate(problem, point(free), state)
             held_out = held_out.at[now.epoch].set(score)

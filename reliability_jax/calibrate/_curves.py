@@ -9,7 +9,7 @@ from reliability_jax._numerics import checks, weighted
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.isotonic import fit_isotonic
 from reliability_jax.calibrate._one_against_rest import OneAgainstRest, fit_curves, log_chances
-from reliability_jax.metrics._calibration import BINNINGS, binned
+from reliability_jax.metrics._calibration import binned, checked_binning
 from reliability_jax.predictive import Predictive
 
 
@@ -73,9 +73,8 @@ def histogram(
         >>> rj.calibrate.histogram([0.1, 0.8, 0.9], [0, 0, 1], bins=2)([0.3, 0.7])
         Array([0. , 0.5], dtype=float32)
     """
-    checks.check_choice("binning", binning, BINNINGS)
-    bins = checks.checked_count("bins", bins)
-    return fit_curves(Histogram, _fit_histogram, predictive, y, weights, bins, binning)
+    settings = checked_binning(bins, binning)
+    return fit_curves(Histogram, _fit_histogram, predictive, y, weights, *settings)
 
 
 def isotonic(

@@ -65,10 +65,8 @@ def _print_summary(result: xr.Dataset) -> None:
     failures = [f"{name} failed: {why}." for name, why in result.attrs["failures"].items()]
     for text in [*(found["text"] for found in result.attrs["findings"]), *failures]:
         print(textwrap.fill(printable(text), width, initial_indent="- ", subsequent_indent="  "))
-    chosen, mended = (
-        result.sel(model=result.attrs["model"], statistic="value"),
-        result.attrs["recalibration"],
-    )
+    chosen = result.sel(model=result.attrs["model"], statistic="value")
+    mended = result.attrs["recalibration"]
     columns = [
         ("raw", "error"),
         ("raw", "ece"),

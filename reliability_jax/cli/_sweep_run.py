@@ -11,7 +11,7 @@ import xarray as xr
 
 import reliability_jax as rj
 from reliability_jax.cli._messages import print_json, print_table, say
-from reliability_jax.report import _slices
+from reliability_jax.report._risk import slices
 
 _GAUSSIAN_COLUMNS = {
     "id_risk": "ID\nrisk",
@@ -111,13 +111,13 @@ def _failure_notes(summary: xr.Dataset) -> list[str]:
 
 
 def _print_excerpt(title: str, result: xr.Dataset, columns: dict[str, str]) -> None:
-    rows = _slices.excerpt(result, list(columns)).rename(columns=columns)
-    title = f"{title} at {_slices.describe(_slices.settings(result)[0])}"
+    rows = slices.excerpt(result, list(columns)).rename(columns=columns)
+    title = f"{title} at {slices.describe(slices.settings(result)[0])}"
     print_table(title, list(rows), rows.to_numpy().tolist())
 
 
 def _say_written(result: xr.Dataset, out: Path, files: Sequence[str]) -> None:
-    settings = len(_slices.settings(result))
-    if settings > _slices.MAX_BLOCKS:
-        say(f"The figure shows {_slices.MAX_BLOCKS} of {settings} settings; the CSV has them all.")
+    settings = len(slices.settings(result))
+    if settings > slices.MAX_BLOCKS:
+        say(f"The figure shows {slices.MAX_BLOCKS} of {settings} settings; the CSV has them all.")
     say(f"Wrote {' and '.join(str(out / name) for name in files)}")

@@ -28,7 +28,7 @@ class Adaptive:
     """
 
     level: jax.Array
-    _rate: jax.Array
+    _step_size: jax.Array
     _score: Score
     _recent: jax.Array
     _oldest: jax.Array
@@ -60,21 +60,22 @@ def adaptive(
     y: Numbers,
     *,
     alpha: Numbers,
-    rate: Numbers = 0.01,
+    step_size: Numbers = 0.01,
     score: str | None = None,
     penalty: Numbers = 0.01,
     free_ranks: int = 5,
 ) -> Adaptive:
-    """Start Gibbs and Candès's method: after each row, level += rate (alpha - [it was missed]).
+    """Start Gibbs and Candès's method: after each row, level += step_size (alpha - [missed]).
 
     On any sequence at all, the share of T rows that are missed is within
-    (max(alpha, 1 - alpha) + rate) / (rate T) of alpha. Thresholds come from a sliding window of
-    scores, so they follow a drift without needing whole regions for long. It has no gradient.
+    (max(alpha, 1 - alpha) + step_size) / (step_size T) of alpha. Thresholds come from a sliding
+    window of scores, so they follow a drift without needing whole regions for long. It has no
+    gradient.
 
     Args:
         predictive, y: Held-out rows, oldest first. They fill the window, and set its length.
         alpha, score, penalty, free_ranks: As in `split`.
-        rate: Higher follows a change sooner, and makes the sizes jump about more.
+        step_size: Higher follows a change sooner, and makes the sizes jump about more.
 
     Example:
         >>> stream = rj.conformal.adaptive(rj.Normal(jnp.zeros(9), 1), jnp.arange(9.0), alpha=0.2)
@@ -83,16 +84,20 @@ def adaptive(
         Array([ 7., 20.], dtype=float32)
     """
     scoring = Score.chosen(predictive, score, alpha, True, penalty, free_ranks, None)
-    rate = checks.checked_scalar("rate", rate, checks.NON_NEGATIVE, scoring.alpha.dtype)
-    return _start(scoring, rate, predictive, *checked_targets(predictive, y, None))
+    step_size = checks.checked_scalar(
+        "step_size", step_size, checks.NON_NEGATIVE, scoring.alpha.dtype
+    )
+    return _start(scoring, step_size, predictive, *checked_targets(predictive, y, None))
 
 
 @jax.jit
-def _start(score: Score, rate: jax.Array, predictive: Any, y: jax.Array, weights: Any) -> Adaptive:
+def _start(
+    score: Score, step_size: jax.Array, predictive: Any, y: jax.Array, weights: Any
+) -> Adaptive:
     def one(predictive: Any, y: jax.Array, weights: jax.Array) -> Adaptive:
-        recent = (score.of_targets(predictive, y, None)[0] * weights).astype(rate.dtype)
-        level = jnp.where(jnp.isnan(recent).any(), jnp.nan, score.alpha + 0 * rate)
-        return Adaptive(level, rate, score, recent, jnp.zeros((), jnp.int32))
+        recent = (score.of_targets(predictive, y, None)[0] * weights).astype(step_size.dtype)
+        level = jnp.where(jnp.isnan(recent).any(), jnp.nan, score.alpha + 0 * step_size)
+        return Adaptive(level, step_size, score, recent, jnp.zeros((), jnp.int32))
 
     leads = row_shape(predictive)[:-1], y.shape[:-1], y.shape[:-1]
     return lax.stop_gradient(map_leading(one, (predictive, y, weights), leads))
@@ -113,7 +118,7 @@ def _update(streams: Adaptive, predictive: Any, y: jax.Array, weights: jax.Array
     def step(stream: Adaptive, row: tuple[jax.Array, jax.Array]) -> tuple[Adaptive, jax.Array]:
         (score, weight), limit, place = row, stream._limit(), stream._oldest
         missed = jnp.where(jnp.isnan(score + weight), jnp.nan, score > limit)
-        level = stream.level + stream._rate * (stream._score.alpha - missed)
+        level = stream.level + stream._step_size * (stream._score.alpha - missed)
         seen = weight != 0
         return replace(
             stream,

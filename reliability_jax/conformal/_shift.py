@@ -8,9 +8,9 @@ import jax.numpy as jnp
 
 from reliability_jax._numerics import checks, weighted
 from reliability_jax._numerics.checks import Numbers, as_array
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.logistic import fit_logistic
 from reliability_jax._numerics.maps import map_leading
-from reliability_jax._numerics.svd import matmul
 from reliability_jax.predictive._targets import checked_weights
 
 

@@ -157,7 +157,7 @@ def split(
     return _fit(scoring, predictive, y, masses, cells, key, rank, plain, form)
 
 
-def keys_for(key: jax.Array | None, *leads: Shape) -> tuple[Any, Shape]:
+def _keys_for(key: jax.Array | None, *leads: Shape) -> tuple[Any, Shape]:
     """A key for each set of rows, and their leading axes."""
     shape = () if key is None else jnp.broadcast_shapes(*leads)
     return jax.random.split(key, shape) if key is not None and shape else key, shape
@@ -211,7 +211,7 @@ def _fit(
         tables = jax.vmap(partial(ScoreTable.of, weights=weights, groups=cells))(scores)
         return Conformal(ok, score, tables, *form)
 
-    keys, key_lead = keys_for(key, y.shape[:-1])
+    keys, key_lead = _keys_for(key, y.shape[:-1])
     leads = row_shape(predictive)[:-1], y.shape[:-1], key_lead
     return map_leading(one, (predictive, (y, weights, cells), keys), leads)
 
@@ -230,5 +230,5 @@ def _regions(
         return fit._score.region(predictive, limits, key)
 
     leads = fits.ok.shape, row_shape(predictive)[:-1], weights.shape[:-1], groups.shape[:-1]
-    keys, key_lead = keys_for(key, *leads)
+    keys, key_lead = _keys_for(key, *leads)
     return map_leading(one, (fits, predictive, weights, (groups, valid), keys), (*leads, key_lead))

@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax.corrupt._batch import at_level, corrupted
 
 _QUALITIES = np.array([80, 65, 58, 50, 40])
@@ -71,8 +72,8 @@ def _quantised(plane: jax.Array, table: NDArray[Any], level: jax.Array) -> jax.A
     down, across = padded.shape[0] // 8, padded.shape[1] // 8
     blocks = padded.reshape(down, 8, across, 8).swapaxes(1, 2).reshape(-1, 64) - 128
     dct = _BLOCK_DCT.astype(plane.dtype)
-    kept = jnp.round(jnp.matmul(blocks, dct.T, precision="highest") / steps) * steps
-    blocks = jnp.clip(jnp.round(jnp.matmul(kept, dct, precision="highest") + 128), 0, 255)
+    kept = jnp.round(matmul(blocks, dct.T) / steps) * steps
+    blocks = jnp.clip(jnp.round(matmul(kept, dct) + 128), 0, 255)
     whole = blocks.reshape(down, across, 8, 8).swapaxes(1, 2).reshape(padded.shape)
     return whole[: plane.shape[0], : plane.shape[1]]
 

@@ -32,17 +32,22 @@ def scale_drift(key: jax.Array, x: Numbers, std: Numbers) -> jax.Array:
     return x * jnp.exp(std * jax.random.normal(key, (1, x.shape[1]), x.dtype))
 
 
-def drop_features(key: jax.Array, x: Numbers, rate: Numbers, *, fill: Numbers = 0.0) -> jax.Array:
-    """Replace each entry by `fill` with probability `rate`. Fill with the training means, or NaN.
+def drop_features(
+    key: jax.Array, x: Numbers, probability: Numbers, *, fill: Numbers = 0.0
+) -> jax.Array:
+    """Replace each entry by `fill` with this probability. Fill with the training means, or NaN.
 
     Example:
         >>> rj.corrupt.drop_features(jax.random.key(0), [[5.0, 5.0]], [0, 1], fill=[1, 2])
         Array([[5., 2.]], dtype=float32)
     """
     x = _checked_table(x)
-    rate = _by_feature("rate", rate, checks.PROBABILITY, x)
+    probability = _by_feature("probability", probability, checks.PROBABILITY, x)
     fill = _by_feature("fill", fill, _FINITE_OR_MISSING, x)
-    return jnp.where(jax.random.uniform(key, x.shape, x.dtype) < rate, fill, x) + 0 * rate
+    return (
+        jnp.where(jax.random.uniform(key, x.shape, x.dtype) < probability, fill, x)
+        + 0 * probability
+    )
 
 
 _FINITE_OR_MISSING = Domain("finite or NaN", lambda x: abs(x) != float("inf"))

@@ -9,8 +9,8 @@ from jax import lax
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.gram import factorise
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.roots import implicit_root, positive_root
-from reliability_jax._numerics.svd import matmul
 from reliability_jax.exact._linear import LinearPosterior, solve_ridge
 from reliability_jax.exact._ridge import checked_rows
 

@@ -11,8 +11,8 @@ from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import product, quotient
 from reliability_jax._numerics.gram import Gram, factorise, log_det
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.maps import map_axes
-from reliability_jax._numerics.svd import matmul
 from reliability_jax.exact._ridge import checked_rows, coefficients
 from reliability_jax.predictive import Normal
 
@@ -93,7 +93,7 @@ def linear(X: Numbers, y: Numbers, *, prior_std: Numbers, noise_std: Numbers) ->
         (Array([0.9252], dtype=float32), Array([3.3067], dtype=float32))
     """
     dtype = checks.float_dtype(X, y, prior_std, noise_std)
-    return fit_linear(
+    return _fit(
         *checked_rows(X, y, dtype),
         checks.checked_scalar("prior_std", prior_std, checks.POSITIVE_OR_INFINITE, dtype),
         checks.checked_scalar("noise_std", noise_std, checks.POSITIVE, dtype),
@@ -101,10 +101,7 @@ def linear(X: Numbers, y: Numbers, *, prior_std: Numbers, noise_std: Numbers) ->
 
 
 @jax.jit
-def fit_linear(
-    X: jax.Array, y: jax.Array, prior_std: jax.Array, noise_std: jax.Array
-) -> LinearPosterior:
-    """`linear` for checked arguments."""
+def _fit(X: jax.Array, y: jax.Array, prior_std: jax.Array, noise_std: jax.Array) -> LinearPosterior:
     return solve_ridge(X, y, factorise(X), (noise_std / prior_std) ** 2).posterior(noise_std)
 
 

@@ -11,8 +11,8 @@ from jax import lax
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.gram import Gram, factorise
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.maps import map_axes
-from reliability_jax._numerics.svd import matmul
 
 
 def ridge(X: Numbers, y: Numbers, ridge: Numbers) -> jax.Array:

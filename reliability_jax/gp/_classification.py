@@ -12,12 +12,12 @@ from jax.scipy.linalg import cho_solve
 
 from reliability_jax._numerics import checks, weighted
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.extended import safe_sqrt
+from reliability_jax._numerics.linalg import cholesky, matmul, with_diagonal
 from reliability_jax._numerics.maps import map_leading
-from reliability_jax._numerics.optimise import cholesky
 from reliability_jax._numerics.pytree import set_fields
-from reliability_jax._numerics.svd import matmul
 from reliability_jax.gp._kernels import Kernel, cast, checked_inputs
-from reliability_jax.gp._latent import LARGEST, Latent, with_diagonal
+from reliability_jax.gp._latent import LARGEST, Latent
 from reliability_jax.infer._info import Info, verdict
 from reliability_jax.predictive import Categorical, Mixture
 from reliability_jax.predictive._categorical import checked_labels
@@ -137,7 +137,7 @@ def _predict(fit: Classification, X: jax.Array) -> Categorical:
     def one(latent: Latent) -> Any:
         mean, variance = latent.marginals(fit.kernel, X)
         nodes = _NODES.astype(mean.dtype)
-        f = mean[None] + nodes[:, None] * weighted.safe_sqrt(variance)[None]
+        f = mean[None] + nodes[:, None] * safe_sqrt(variance)[None]
         members = Categorical(logits=jax.nn.log_sigmoid(jnp.stack([-f, f], axis=-1)))
         return Mixture(members, -(nodes**2) / 2).collapse()
 

@@ -13,6 +13,7 @@ from jax.flatten_util import ravel_pytree
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.optimise import implicit_minimum, lbfgs
+from reliability_jax._numerics.pytree import path_name
 from reliability_jax.gp._classification import checked_classes, fit_classes
 from reliability_jax.gp._kernels import Kernel
 from reliability_jax.gp._regression import checked_problem, fit_regression
@@ -27,7 +28,7 @@ def by_evidence(
     noise_std: Numbers | None = None,
     classes: int | None = None,
     fixed: str | Iterable[str] = (),
-    prior_width: Numbers = 10.0,
+    hyperprior_std: Numbers = 10.0,
     prior_mean: Numbers = 0.0,
     jitter: Numbers = 0.0,
     inducing: Numbers | None = None,
@@ -45,8 +46,8 @@ def by_evidence(
         classes: Their number, for classification.
         fixed: Hyperparameters to leave alone, by the end of their path: "noise_std", "period" or
             "left.amplitude".
-        prior_width: The standard deviation of a normal prior on each logarithm, about its start. It
-            keeps the length scale of a useless feature finite. +inf leaves the evidence alone.
+        hyperprior_std: Of a normal prior on each logarithm, about its start. It keeps the
+            length scale of a useless feature finite. +inf leaves the evidence alone.
         steps: The most steps to take. If they run out, `ok` is false.
         tolerance: The search ends after five steps that each gain fewer nats than this.
 
@@ -67,10 +68,7 @@ def by_evidence(
     else:
         (kernel, *data), noise = checked_classes(kernel, X, y, classes), None
     start = {"kernel": kernel, "noise_std": noise}
-    paths = [
-        "." + jax.tree_util.keystr(path, simple=True, separator=".")
-        for path, _ in jax.tree.leaves_with_path(start)
-    ]
+    paths = ["." + path_name(path) for path, _ in jax.tree.leaves_with_path(start)]
     endings = tuple(f".{name}" for name in ([fixed] if isinstance(fixed, str) else fixed))
     if unknown := [end[1:] for end in endings if not any(path.endswith(end) for path in paths)]:
         raise ValueError(f"fixed names {unknown}, but the paths are {[p[1:] for p in paths]}")
@@ -78,7 +76,7 @@ def by_evidence(
     if not any(free):
         raise ValueError("fixed names every hyperparameter, so there is nothing to choose")
     width = checks.checked_scalar(
-        "prior_width", prior_width, checks.POSITIVE_OR_INFINITE, data[0].dtype
+        "hyperprior_std", hyperprior_std, checks.POSITIVE_OR_INFINITE, data[0].dtype
     )
     return _search(start, data, width, free, checks.checked_count("steps", steps), tolerance)
 

@@ -11,11 +11,10 @@ from jax.scipy.linalg import solve_triangular
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.linalg import cholesky, lower_solve, matmul, with_diagonal
 from reliability_jax._numerics.maps import sum_chunks
-from reliability_jax._numerics.optimise import cholesky
-from reliability_jax._numerics.svd import matmul
 from reliability_jax.gp._kernels import Kernel, cast, checked_inputs
-from reliability_jax.gp._latent import Latent, lower_solve, rows_at_once, with_diagonal
+from reliability_jax.gp._latent import Latent, rows_at_once
 
 
 def inducing_points(kernel: Kernel, X: Numbers, count: int) -> jax.Array:

@@ -12,9 +12,9 @@ from jax import lax
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.extended import safe_sqrt
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.pytree import register_checked, set_fields
-from reliability_jax._numerics.svd import matmul
-from reliability_jax._numerics.weighted import safe_sqrt
 
 _UNROLLED = 16
 

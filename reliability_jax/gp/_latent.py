@@ -4,10 +4,9 @@ from dataclasses import dataclass
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
+from reliability_jax._numerics.linalg import lower_solve, matmul
 from reliability_jax._numerics.maps import map_chunks
-from reliability_jax._numerics.svd import matmul
 from reliability_jax.gp._kernels import Kernel
 
 LARGEST = 20_000
@@ -51,16 +50,6 @@ class Latent:
         return matmul(self.coefficients, cross), learned, doubted
 
 
-def lower_solve(factor: jax.Array, values: jax.Array) -> jax.Array:
-    """factor^-1 values."""
-    return solve_triangular(factor, values, lower=True)
-
-
 def rows_at_once(points: jax.Array) -> int:
     """How many rows to set against these points in one matrix."""
     return max(_CHUNK_VALUES // len(points), 1)
-
-
-def with_diagonal(matrix: jax.Array, extra: jax.Array | float) -> jax.Array:
-    """matrix + extra I."""
-    return matrix + extra * jnp.eye(len(matrix), dtype=matrix.dtype)

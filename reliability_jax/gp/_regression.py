@@ -11,13 +11,18 @@ from jax.scipy.linalg import cho_solve
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.extended import safe_sqrt
+from reliability_jax._numerics.linalg import (
+    cholesky,
+    lower_inverse,
+    lower_solve,
+    matmul,
+    with_diagonal,
+)
 from reliability_jax._numerics.maps import map_leading
-from reliability_jax._numerics.optimise import cholesky
-from reliability_jax._numerics.svd import matmul
-from reliability_jax._numerics.weighted import safe_sqrt
 from reliability_jax.gp._inducing import condition_on_points
 from reliability_jax.gp._kernels import Kernel, cast, checked_inputs
-from reliability_jax.gp._latent import LARGEST, Latent, lower_solve, with_diagonal
+from reliability_jax.gp._latent import LARGEST, Latent
 from reliability_jax.infer._info import Info, verdict
 from reliability_jax.predictive import Normal
 
@@ -158,15 +163,10 @@ def _log_normal(covariance: jax.Array, y: jax.Array) -> jax.Array:
 def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
     """One inverse costs less than differentiating the factorisation. XLA shares the factor."""
     (covariance, y), factor = primals, cholesky(primals[0])
-    weights, root = cho_solve((factor, True), y), _inverse(factor)
+    weights, root = cho_solve((factor, True), y), lower_inverse(factor)
     slopes = (jnp.outer(weights, weights) - matmul(root.T, root)) / 2
-    return _log_normal(covariance, y), jnp.sum(slopes * tangents[0]) - jnp.sum(
-        weights * tangents[1]
-    )
-
-
-def _inverse(factor: jax.Array) -> jax.Array:
-    return lower_solve(factor, jnp.eye(len(factor), dtype=factor.dtype))
+    change = jnp.sum(slopes * tangents[0]) - jnp.sum(weights * tangents[1])
+    return _log_normal(covariance, y), change
 
 
 @partial(jax.jit, static_argnums=0)
@@ -192,7 +192,7 @@ def _sample(fit: Regression, X: jax.Array, noise: jax.Array) -> jax.Array:
 
 
 def _leave_one_out(fit: Regression) -> Normal:
-    variance = 1 / jnp.sum(_inverse(fit._latent.factor) ** 2, axis=0)
+    variance = 1 / jnp.sum(lower_inverse(fit._latent.factor) ** 2, axis=0)
     epistemic = jnp.maximum(variance - fit.noise_std**2, 0)
     mean = fit._targets - fit._latent.coefficients * variance  # type: ignore[operator]
     return Normal(mean, jnp.sqrt(variance), epistemic_variance=epistemic)

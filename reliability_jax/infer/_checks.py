@@ -23,14 +23,14 @@ class PredictiveCheck:
     """A statistic of the data, beside that of simulated data sets.
 
     Attributes:
-        observed: The statistic of the data.
-        replicated: That of each simulated set, `(draws, *observed.shape)`.
+        value: The statistic of the data.
+        replicates: That of each simulated set, `(draws, *value.shape)`.
         p_value: The share of those above it, with ties counted half. Near 0 or 1, the model cannot
             produce this feature of the data.
     """
 
-    observed: jax.Array
-    replicated: jax.Array
+    value: jax.Array
+    replicates: jax.Array
     p_value: jax.Array
 
 
@@ -124,9 +124,9 @@ def _check(
         return measure(model.replicate(key, joint._arguments, params)[site])
 
     vectors = None if posterior is None else posterior._vectors(draw_key, draws)
-    replicated = map_bounded(one, jax.random.split(data_key, draws), vectors)
+    replicates = map_bounded(one, jax.random.split(data_key, draws), vectors)
     anywhere = joint.unflatten(jnp.zeros(joint.size))
     observed = measure(jnp.asarray(model.sites(joint._arguments, anywhere)[site]["value"]))
     # Half for a tie, and NaN for NaN.
-    above = (jnp.sign(replicated.astype(joint.dtype) - observed.astype(joint.dtype)[None]) + 1) / 2
-    return PredictiveCheck(observed, replicated, above.mean(axis=0))
+    above = (jnp.sign(replicates.astype(joint.dtype) - observed.astype(joint.dtype)[None]) + 1) / 2
+    return PredictiveCheck(observed, replicates, above.mean(axis=0))

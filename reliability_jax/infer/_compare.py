@@ -7,10 +7,11 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.linalg import lower_solve
+from reliability_jax._numerics.pytree import path_name
 from reliability_jax.exact import LinearPosterior
 from reliability_jax.infer._elbo import elbo
 from reliability_jax.joint import LogJoint
@@ -129,7 +130,7 @@ def _gaussian_kl(q: Any, p: Any) -> jax.Array:
         if diagonal:
             shift, ratio = (q_loc - p_loc) / p_scale, q_scale / p_scale
         else:
-            whiten = partial(solve_triangular, p_scale, lower=True)
+            whiten = partial(lower_solve, p_scale)
             shift, ratio = whiten(q_loc - p_loc), whiten(q_scale)
         volume = jnp.log(ratio if diagonal else jnp.diagonal(ratio)).sum()
         return (jnp.sum(shift**2) + jnp.sum(ratio**2) - len(shift)) / 2 - volume
@@ -148,10 +149,7 @@ def _moments(key: jax.Array, posterior: Posterior, draws: int) -> dict[str, tupl
     else:
         values = posterior.sample(key, draws)
     named = jax.tree.leaves_with_path(values)
-    return {
-        jax.tree_util.keystr(path, simple=True, separator=".") or "z": _mean_and_std(x)
-        for path, x in named
-    }
+    return {path_name(path) or "z": _mean_and_std(x) for path, x in named}
 
 
 def _mean_and_std(draws: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -5,9 +5,8 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.linalg import solve_triangular
 
-from reliability_jax._numerics.svd import matmul
+from reliability_jax._numerics.linalg import lower_inverse, matmul
 from reliability_jax.posterior import GaussianPosterior
 
 FAMILIES = ("mean_field", "full_rank")
@@ -34,7 +33,7 @@ def parameterise(
     stds = start.scale
     if not start.is_diagonal:
         # The mean-field optimum for a Gaussian: each coordinate's spread given all the others.
-        inverse = solve_triangular(start.scale, jnp.eye(size, dtype=zeros.dtype), lower=True)
+        inverse = lower_inverse(start.scale)
         stds = 1 / jnp.linalg.norm(inverse, axis=0)
 
     def mean_field(free: dict[str, jax.Array]) -> GaussianPosterior:

@@ -30,13 +30,14 @@ class ImportanceInfo(Info):
     """The report of `importance`.
 
     Attributes:
-        log_evidence, log_evidence_error: The log of the mean ratio, and its standard error.
+        log_evidence: The log of the mean ratio.
+        log_evidence_standard_error: Its Monte Carlo error.
         pareto_k: The tail shape of the ratios. Above 0.7, or less for few draws, fails.
         ess: The effective number of draws. Below 100 fails.
     """
 
     log_evidence: jax.Array
-    log_evidence_error: jax.Array
+    log_evidence_standard_error: jax.Array
     pareto_k: jax.Array
     ess: jax.Array
 

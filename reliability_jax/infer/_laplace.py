@@ -8,13 +8,12 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import solve_triangular
 
 from reliability_jax._numerics import checks
+from reliability_jax._numerics.linalg import cholesky, lower_inverse
 from reliability_jax._numerics.optimise import (
     DENSE_LIMIT,
     Minimum,
-    cholesky,
     hessian,
     implicit_minimum,
 )
@@ -103,7 +102,7 @@ def _gaussian_at(joint: LogJoint, mode: jax.Array) -> GaussianPosterior:
     curvature = hessian(negative_log_density(joint, jacobian=True), mode)
     # Factorising in reverse order makes the inverse's factor lower triangular.
     lower = jnp.flip(cholesky(jnp.flip(curvature))).T
-    scale = solve_triangular(lower, jnp.eye(joint.size, dtype=joint.dtype), lower=True)
+    scale = lower_inverse(lower)
     return GaussianPosterior(joint, mode, jnp.tril(scale))
 
 

@@ -24,7 +24,7 @@ class Loo(Info):
     """The result of `loo`. `ok` is false if any row's Pareto k is too high.
 
     Attributes:
-        elpd, elpd_error: The sum of `pointwise`, and its standard error over rows.
+        elpd, elpd_standard_error: The sum of `pointwise`, and its standard error over rows.
         nll: Minus their mean, on the scale of `rj.metrics.nll`.
         effective_parameters: How much better the rows score when they are not left out.
         pointwise: log p(row | the other rows), `(rows,)`, and 0 for a masked row.
@@ -32,7 +32,7 @@ class Loo(Info):
     """
 
     elpd: jax.Array
-    elpd_error: jax.Array
+    elpd_standard_error: jax.Array
     nll: jax.Array
     effective_parameters: jax.Array
     pointwise: jax.Array

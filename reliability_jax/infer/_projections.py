@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from reliability_jax._numerics import checks
-from reliability_jax._numerics.svd import matmul
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax.infer._families import FAMILIES
 from reliability_jax.infer._smc import SmcInfo, smc
 from reliability_jax.infer._vi import ViInfo, vi

@@ -13,9 +13,9 @@ from jax import lax
 from jax.scipy.special import logsumexp
 
 from reliability_jax._numerics.checks import checked_count
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.roots import positive_root
-from reliability_jax._numerics.svd import matmul
 from reliability_jax.infer._importance import resampled
 from reliability_jax.infer._info import Info, verdict
 from reliability_jax.infer._pareto import effective_size
@@ -37,13 +37,13 @@ class SmcInfo(Info):
 
     Attributes:
         log_evidence: The estimate of the log evidence.
-        log_evidence_error: Its standard error if the moves mix fully, and so a lower bound.
+        log_evidence_standard_error: Right if the moves mix fully, and so a lower bound.
         stages: How many temperatures were needed.
         moved: The smallest share of particles that moved in a stage. Below one half fails.
     """
 
     log_evidence: jax.Array
-    log_evidence_error: jax.Array
+    log_evidence_standard_error: jax.Array
     stages: jax.Array
     moved: jax.Array
 

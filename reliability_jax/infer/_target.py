@@ -34,7 +34,8 @@ def starts(key: jax.Array, joint: LogJoint, init: Any, chains: int | None = None
     check_joint(joint)
     lead = () if chains is None else (chains,)
     if init is None:
-        return _random_starts(key, joint, chains) if lead else joint.flatten(joint.init(key))
+        draw = jax.vmap(joint.init) if lead else joint.init
+        return joint.flatten(draw(jax.random.split(key, lead) if lead else key))
     vectors = joint._layout.flatten(init, "init")
     if vectors.shape[:-1] not in ((), lead):
         raise ValueError(f"init has the leading axes {vectors.shape[:-1]}, not () or {lead}")
@@ -44,7 +45,3 @@ def starts(key: jax.Array, joint: LogJoint, init: Any, chains: int | None = None
 def sampled(joint: LogJoint, chains: jax.Array) -> SampledPosterior:
     """The posterior of draws `(chains, draws, size)`."""
     return SampledPosterior(Coordinates.of(joint), chains.astype(joint.dtype))
-
-
-def _random_starts(key: jax.Array, joint: LogJoint, chains: Any) -> jax.Array:
-    return joint.flatten(jax.vmap(joint.init)(jax.random.split(key, chains)))

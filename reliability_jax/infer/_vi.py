@@ -33,7 +33,7 @@ class ViInfo(Info):
     """The report of `vi`.
 
     Attributes:
-        elbo, elbo_error: The final ELBO on all rows, and its Monte Carlo standard error.
+        elbo, elbo_standard_error: The final ELBO on all rows, and its Monte Carlo standard error.
         elbo_trace: The noisy estimate before each step, `(steps,)`.
         distance: How far the best member of the family surely still is along any one parameter,
             in units of q's own spread. Above 0.3 the fit has not converged.
@@ -42,7 +42,7 @@ class ViInfo(Info):
     """
 
     elbo: jax.Array
-    elbo_error: jax.Array
+    elbo_standard_error: jax.Array
     elbo_trace: jax.Array
     distance: jax.Array
     pareto_k: jax.Array

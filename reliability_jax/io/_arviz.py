@@ -6,6 +6,8 @@ import jax
 import numpy as np
 import xarray as xr
 
+from reliability_jax._numerics.pytree import path_name
+
 if TYPE_CHECKING:
     from reliability_jax.infer import Info
     from reliability_jax.joint import LogJoint
@@ -70,7 +72,7 @@ def to_arviz(
 def _group(tree: Any, lead: tuple[str, ...] = ("chain", "draw")) -> xr.Dataset:
     variables = {}
     for path, leaf in jax.tree.leaves_with_path(tree):
-        name = jax.tree_util.keystr(path, simple=True, separator=".") or "z"
+        name = path_name(path) or "z"
         own = (f"{name}_dim_{axis}" for axis in range(leaf.ndim - len(lead)))
         variables[name] = (*lead, *own), np.asarray(leaf)
     group = xr.Dataset(variables)

@@ -14,7 +14,12 @@ from reliability_jax.io._sources import SOURCES
 
 
 def data_folder() -> Path:
-    """The folder that `RELIABILITY_JAX_DATA` names, or else one in the user's cache."""
+    """The folder that `RELIABILITY_JAX_DATA` names, or else one in the user's cache.
+
+    Example:
+        >>> (rj.io.data_folder() / "upstream" / "yacht.txt").name
+        'yacht.txt'
+    """
     import pooch
 
     return Path(os.environ.get("RELIABILITY_JAX_DATA") or pooch.os_cache("reliability_jax"))
@@ -27,6 +32,10 @@ def fetch(name: str) -> Path:
 
     Raises:
         OSError: If it cannot be downloaded. The message says what to get, and where to put it.
+
+    Example:
+        >>> rj.io.fetch("yacht").name  # doctest: +SKIP
+        'yacht.txt'
     """
     import pooch
 
@@ -54,6 +63,10 @@ def load_dataset(name: str) -> pd.DataFrame:
         name: "concrete", "energy", "yacht", "wine-quality-red", "power-plant", "kin8nm", "airfoil"
             or "mauna_loa"; or a classifier's predicted labels and confidences, "imagenet_resnet34",
             "cifar10_resnet110" or "cifar100_resnet110".
+
+    Example:
+        >>> rj.io.load_dataset("yacht").shape  # doctest: +SKIP
+        (308, 7)
     """
     path, names = fetch(name), SOURCES[name].columns.split()
     if not names:

@@ -32,9 +32,8 @@ def read_delimited(
     delimiter = delimiter or _find_delimiter(path, encoding, first_line)
     sample = _sample(path, encoding, delimiter, first_line)
     if not sample:
-        next(
-            _rows(path, encoding, delimiter, first_line), None
-        )  # an open quote is the better message
+        # An open quote is the better message.
+        next(_rows(path, encoding, delimiter, first_line), None)
         raise ValueError(
             f"it has nothing from line {first_line} on" if header_line else "it is empty"
         )

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from reliability_jax._numerics.checks import check_mask
 from reliability_jax.joint._arguments import Arguments
 
 
@@ -32,11 +33,8 @@ def masked(
         return arguments, None
     if not rows:
         raise ValueError("mask needs rows= to name the arguments that it hides")
-    mask, count = jnp.asarray(mask), row_count(arguments, rows)
-    if mask.dtype != bool or mask.shape != (count,):
-        raise ValueError(
-            f"mask must be {count} booleans, but is {mask.dtype} of shape {mask.shape}"
-        )
+    mask = jnp.asarray(mask)
+    check_mask(mask, row_count(arguments, rows))
 
     def filled(array: jax.Array) -> jax.Array:
         stand_in = jnp.nan_to_num(array[jnp.argmax(mask)], posinf=0, neginf=0)

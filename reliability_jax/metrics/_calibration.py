@@ -8,10 +8,9 @@ import jax.numpy as jnp
 
 from reliability_jax._numerics import checks, weighted
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.extended import safe_sqrt
 from reliability_jax.metrics._confidence import over_outcomes
 from reliability_jax.predictive import Predictive
-
-BINNINGS = ("width", "mass")
 
 
 @jax.tree_util.register_dataclass
@@ -24,14 +23,14 @@ class ReliabilityCurve:
         weight: The rows in a bin, or their total weight.
         confidence: The mean stated probability.
         frequency: How often the outcome came about.
-        std_error: The standard deviation that `frequency` would have if the model were calibrated.
+        standard_error: What `frequency` would have if the model were calibrated.
     """
 
     edges: jax.Array
     weight: jax.Array
     confidence: jax.Array
     frequency: jax.Array
-    std_error: jax.Array
+    standard_error: jax.Array
 
 
 def ece(
@@ -61,7 +60,7 @@ def ece(
         >>> print(rj.metrics.ece([1.0, 0.875, 0.75, 0.625], [0, 1, 1, 1], bins=4))
         0.375
     """
-    errors = over_outcomes(_mean_gap, predictive, y, weights, form, _binning(bins, binning))
+    errors = over_outcomes(_mean_gap, predictive, y, weights, form, checked_binning(bins, binning))
     return errors.mean(axis=-1) if form == "classwise" else errors
 
 
@@ -82,7 +81,9 @@ def max_calibration_error(
         >>> print(rj.metrics.max_calibration_error([1.0, 0.875, 0.75, 0.625], [0, 1, 1, 1], bins=4))
         0.4375
     """
-    errors = over_outcomes(_largest_gap, predictive, y, weights, form, _binning(bins, binning))
+    errors = over_outcomes(
+        _largest_gap, predictive, y, weights, form, checked_binning(bins, binning)
+    )
     return errors.max(axis=-1) if form == "classwise" else errors
 
 
@@ -110,9 +111,11 @@ def debiased_ece(
         >>> print(rj.metrics.debiased_ece([0.5, 0.5, 0.5], [1, 1, 0]))
         0.0
     """
-    square = over_outcomes(_squared_gap, predictive, y, weights, form, _binning(bins, binning))
+    square = over_outcomes(
+        _squared_gap, predictive, y, weights, form, checked_binning(bins, binning)
+    )
     square = square.mean(axis=-1) if form == "classwise" else square
-    return square if squared else weighted.safe_sqrt(square)
+    return square if squared else safe_sqrt(square)
 
 
 def reliability_curve(
@@ -130,7 +133,7 @@ def reliability_curve(
         >>> rj.metrics.reliability_curve([0.1, 0.8, 0.9], [0, 0, 1], bins=2).frequency
         Array([0. , 0.5], dtype=float32)
     """
-    return over_outcomes(_curve, predictive, y, weights, form, _binning(bins, binning))
+    return over_outcomes(_curve, predictive, y, weights, form, checked_binning(bins, binning))
 
 
 def binned(stated: jax.Array, weights: jax.Array, bins: int, binning: str) -> tuple[jax.Array, Any]:
@@ -142,8 +145,9 @@ def binned(stated: jax.Array, weights: jax.Array, bins: int, binning: str) -> tu
     return jnp.searchsorted(inner, stated), jnp.pad(inner, 1, constant_values=(0, 1))
 
 
-def _binning(bins: int, binning: str) -> tuple[int, str]:
-    checks.check_choice("binning", binning, BINNINGS)
+def checked_binning(bins: int, binning: str) -> tuple[int, str]:
+    """The two static settings of `binned`."""
+    checks.check_choice("binning", binning, ("width", "mass"))
     return checks.checked_count("bins", bins), binning
 
 
@@ -178,5 +182,5 @@ def _curve(stated: jax.Array, outcomes: jax.Array, weights: jax.Array, *binning:
     index, edges = binned(stated, weights, *binning)
     parts = weights, weights * stated, weights * outcomes, weights**2 * stated * (1 - stated)
     mass, *totals, variance = (weighted.bin_sums(part, index, binning[0]) for part in parts)
-    means = (weighted.ratio(total, mass) for total in (*totals, weighted.safe_sqrt(variance)))
+    means = (weighted.ratio(total, mass) for total in (*totals, safe_sqrt(variance)))
     return ReliabilityCurve(edges, mass, *means)

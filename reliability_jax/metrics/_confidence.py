@@ -43,9 +43,8 @@ def top_and_correct(probs: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Arra
         # On a CPU, a second max is ten times as fast as argmax. Any shortfall outweighs any index.
         places = jnp.expand_dims(jnp.arange(classes, dtype=top.dtype), range(y.ndim))
         first = jnp.min((top[..., None] - probs) * 2.0**100 + places, axis=-1)
-    return jnp.where(top > 0, top, jnp.nan), jnp.where(top > 0, first == y, jnp.nan).astype(
-        top.dtype
-    )
+    correct = jnp.where(top > 0, first == y, jnp.nan).astype(top.dtype)
+    return jnp.where(top > 0, top, jnp.nan), correct
 
 
 def over_outcomes(

@@ -13,6 +13,7 @@ from reliability_jax._numerics import student_t
 from reliability_jax._numerics.checks import FINITE, Numbers
 from reliability_jax.metrics._rows import scored
 from reliability_jax.predictive import Mixture, Normal, Predictive, Samples, SiteMixture, StudentT
+from reliability_jax.predictive._samples import pooled_draws
 from reliability_jax.predictive._targets import as_real
 
 _REACH = 5.0  # in normal scores
@@ -55,10 +56,8 @@ def _plain(predictive: Any, y: jax.Array) -> jax.Array:
             return scale * student_t.crps(*predictive._with_df(z))
         case Samples() | SiteMixture():
             return _of_draws(predictive.values.astype(y.dtype), None, y)
-        case Mixture(members=Samples(values=values)):
-            count, axis = values.shape[-2], predictive.log_weights.ndim - 1
-            shares = jnp.repeat(jnp.exp(predictive.log_weights) / count, count, axis)
-            return _of_draws(lax.collapse(values, axis, axis + 2), shares, y)
+        case Mixture(members=Samples() as members):
+            return _of_draws(*pooled_draws(members, predictive.log_weights), y)
         case Mixture(members=Normal()):
             return _of_normals(predictive, y)
     return _by_quantiles(predictive, y)

@@ -29,7 +29,7 @@ class Bootstrap:
     value: jax.Array
     lower: jax.Array
     upper: jax.Array
-    std_error: jax.Array
+    standard_error: jax.Array
     replicates: jax.Array
 
 

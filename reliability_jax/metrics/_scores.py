@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 
 from reliability_jax._numerics.checks import Numbers
-from reliability_jax._numerics.weighted import safe_sqrt
+from reliability_jax._numerics.extended import safe_sqrt
 from reliability_jax.metrics._confidence import top_and_correct
 from reliability_jax.metrics._rows import scored
 from reliability_jax.predictive import Predictive

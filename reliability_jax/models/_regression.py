@@ -6,7 +6,7 @@ import numpyro
 import numpyro.distributions as dist
 from jax.typing import ArrayLike
 
-from reliability_jax._numerics.svd import matmul
+from reliability_jax._numerics.linalg import matmul
 
 
 def linear(

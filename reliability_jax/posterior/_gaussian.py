@@ -7,12 +7,11 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import solve_triangular
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
-from reliability_jax._numerics.pytree import register_checked, set_fields
-from reliability_jax._numerics.svd import matmul
+from reliability_jax._numerics.linalg import lower_solve, matmul
+from reliability_jax._numerics.pytree import register_checked, set_fields, without_checks
 from reliability_jax.joint import LogJoint
 from reliability_jax.posterior._base import DensityPosterior, Gradient
 from reliability_jax.posterior._coordinates import Coordinates
@@ -103,8 +102,9 @@ class GaussianPosterior(DensityPosterior):
 
     def _with(self, loc: jax.Array, scale: jax.Array) -> "GaussianPosterior":
         """Other moments, unchecked."""
-        blank = object.__new__(GaussianPosterior)
-        return set_fields(blank, _coordinates=self._coordinates, loc=loc, scale=scale)
+        return without_checks(
+            GaussianPosterior, _coordinates=self._coordinates, loc=loc, scale=scale
+        )
 
     def _colour(self, noise: jax.Array) -> jax.Array:
         """loc + scale noise."""
@@ -114,7 +114,7 @@ class GaussianPosterior(DensityPosterior):
         """The inverse of `_colour`."""
         if self.is_diagonal:
             return (vector - self.loc) / self.scale
-        return solve_triangular(self.scale, vector - self.loc, lower=True)
+        return lower_solve(self.scale, vector - self.loc)
 
     def _log_prob(self, vector: jax.Array) -> jax.Array:
         return self._log_prob_of_noise(self._whiten(vector))

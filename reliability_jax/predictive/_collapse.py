@@ -10,7 +10,7 @@ from jax import lax
 from reliability_jax._numerics.keys import unspent
 from reliability_jax._numerics.maps import even_chunk, map_bounded
 from reliability_jax._numerics.memory import default_batch_size
-from reliability_jax._numerics.pytree import set_fields
+from reliability_jax._numerics.pytree import without_checks
 from reliability_jax.predictive._categorical import Categorical
 from reliability_jax.predictive._mixture import Mixture
 from reliability_jax.predictive._normal import Normal
@@ -61,4 +61,4 @@ def _as_members(members: Any) -> Any:
     # Not through the constructor: a member's variance may be 0.
     mean, variance = (lax.collapse(x, 1) for x in (members._means, members._variances))
     fields = {"loc": mean, "scale": jnp.sqrt(variance), "epistemic_variance": jnp.zeros_like(mean)}
-    return set_fields(object.__new__(Normal), **fields)
+    return without_checks(Normal, **fields)

@@ -11,7 +11,6 @@ from reliability_jax.predictive._student_t import StudentT
 from reliability_jax.predictive._warped import Warped
 
 RealPredictive: TypeAlias = Normal | StudentT | Samples | Mixture | SiteMixture | Warped
-ClassPredictive: TypeAlias = Categorical | Mixture
 Predictive: TypeAlias = RealPredictive | Categorical
 
 

@@ -9,12 +9,12 @@ from jax.scipy.special import logsumexp
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, Shape, checked
-from reliability_jax._numerics.pytree import register_checked, set_fields
+from reliability_jax._numerics.pytree import register_checked, set_fields, without_checks
 from reliability_jax._numerics.roots import increasing_root
 from reliability_jax.predictive._categorical import Categorical
 from reliability_jax.predictive._normal import Normal
 from reliability_jax.predictive._rows import shape_with_targets
-from reliability_jax.predictive._samples import Samples, empirical_quantile
+from reliability_jax.predictive._samples import Samples, empirical_quantile, pooled_draws
 from reliability_jax.predictive._student_t import StudentT
 
 Member: TypeAlias = Normal | StudentT | Categorical | Samples
@@ -102,9 +102,7 @@ class Mixture:
         """The inverse of `cdf`, differentiated implicitly. `q` broadcasts against the rows."""
         members = self._real
         if isinstance(members, Samples):
-            count, axis = members.values.shape[-2], self.log_weights.ndim - 1
-            weights = jnp.repeat(jnp.exp(self.log_weights) / count, count, axis)
-            return empirical_quantile(jax.lax.collapse(members.values, axis, axis + 2), weights, q)
+            return empirical_quantile(*pooled_draws(members, self.log_weights), q)
         q = checked("q", q, checks.PROBABILITY, checks.float_dtype(members.loc, q))
         shape = checks.broadcast_shape(predictions=row_shape(self), q=q.shape)
         return _smooth_quantile(self, jnp.broadcast_to(q, shape))
@@ -131,8 +129,7 @@ class Mixture:
         if isinstance(self.members, Categorical):
             return self._mean_classes(epistemic)
         scale = jnp.sqrt(aleatoric + epistemic)
-        normal = object.__new__(Normal)
-        return set_fields(normal, loc=self.mean, scale=scale, epistemic_variance=epistemic)
+        return without_checks(Normal, loc=self.mean, scale=scale, epistemic_variance=epistemic)
 
     def _parts(self) -> tuple[jax.Array, jax.Array]:
         aleatoric, epistemic = map(self._average, self.members._parts())
@@ -154,8 +151,8 @@ class Mixture:
 
     def _mean_classes(self, epistemic: Any) -> Categorical:
         probs = self.probs
-        return set_fields(
-            object.__new__(Categorical),
+        return without_checks(
+            Categorical,
             probs=probs,
             log_probs=self.log_probs,
             epistemic_entropy=jnp.broadcast_to(epistemic, probs.shape[:-1]),

@@ -69,6 +69,13 @@ class Samples:
         return variance, jnp.zeros_like(variance)
 
 
+def pooled_draws(members: Samples, log_weights: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The draws of all of a mixture's members on one axis, and the share of each."""
+    count, axis = members.values.shape[-2], log_weights.ndim - 1
+    shares = jnp.repeat(jnp.exp(log_weights) / count, count, axis)
+    return jax.lax.collapse(members.values, axis, axis + 2), shares
+
+
 def empirical_quantile(values: jax.Array, weights: jax.Array | None, q: Numbers) -> jax.Array:
     """Quantiles along the axis of draws; `weights` is `(..., draws)`, and sums to 1."""
     q = checked("q", q, checks.PROBABILITY, checks.float_dtype(values, q))

@@ -5,7 +5,7 @@ from typing import Any
 
 import jax
 
-from reliability_jax._numerics.pytree import set_fields
+from reliability_jax._numerics.pytree import without_checks
 from reliability_jax.predictive._categorical import Categorical
 from reliability_jax.predictive._mixture import Mixture
 from reliability_jax.predictive._site import SiteMixture
@@ -26,15 +26,15 @@ def take_rows(predictive: Any, rows: Any) -> Any:
     rows = rows if isinstance(rows, slice) else jax.numpy.asarray(rows)
     match predictive:
         case Categorical():
-            return set_fields(
-                object.__new__(Categorical),
+            return without_checks(
+                Categorical,
                 probs=predictive.probs[..., rows, :],
                 log_probs=predictive.log_probs[..., rows, :],
                 epistemic_entropy=predictive.epistemic_entropy[..., rows],
             )
         case Mixture():
             members, weights = take_rows(predictive.members, rows), predictive.log_weights
-            return set_fields(object.__new__(Mixture), members=members, log_weights=weights)
+            return without_checks(Mixture, members=members, log_weights=weights)
         case Warped():
             return replace(predictive, base=take_rows(predictive.base, rows))
         case SiteMixture():

@@ -12,7 +12,7 @@ from jax.scipy.special import ndtr, ndtri
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.maps import map_vectors
-from reliability_jax._numerics.pytree import set_fields
+from reliability_jax._numerics.pytree import set_fields, without_checks
 from reliability_jax.predictive._mixture import Mixture, row_shape
 from reliability_jax.predictive._normal import Normal
 from reliability_jax.predictive._rows import shape_with_targets
@@ -107,9 +107,7 @@ def stretched(predictive: Any, factor: jax.Array | float, centre: jax.Array) -> 
     """The distribution of centre + factor (Y - centre), for a scalar factor."""
     if isinstance(predictive, Mixture):
         members = stretched(predictive.members, factor, centre[..., None, :])
-        return set_fields(
-            object.__new__(Mixture), members=members, log_weights=predictive.log_weights
-        )
+        return without_checks(Mixture, members=members, log_weights=predictive.log_weights)
     moved = copy.copy(predictive)
     if isinstance(predictive, Samples):
         centre = centre[..., None, :]

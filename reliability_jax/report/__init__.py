@@ -7,7 +7,7 @@ from reliability_jax.report._plots import (
     reliability_diagram,
     risk_coverage_plot,
 )
-from reliability_jax.report._risk_figures import risk_figure, table_risk_figure
+from reliability_jax.report._risk.figures import risk_figure, table_risk_figure
 from reliability_jax.report._tidy import tidy
 
 __all__ = [

@@ -37,7 +37,7 @@ def reliability_diagram(
     curve = jax.device_get(metrics.reliability_curve(predictive, y, **options))
     _require_one(curve.weight)
     ax, filled = _panel(ax), curve.weight > 0
-    x, reach = curve.confidence[filled], 1.96 * curve.std_error[filled]
+    x, reach = curve.confidence[filled], 1.96 * curve.standard_error[filled]
     ax.plot([0, 1], [0, 1], color="0.4", linewidth=0.8)
     low, high = np.maximum(x - reach, 0), np.minimum(x + reach, 1)
     ax.fill_between(x, low, high, color="0.85", label="95% band if calibrated")

@@ -10,8 +10,8 @@ from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import product, quotient
 from reliability_jax._numerics.gram import Gram, factorise, traces
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.maps import map_axes
-from reliability_jax._numerics.svd import matmul
 from reliability_jax.risk._moments import checked_moment, moment_diagonal, times_moment
 from reliability_jax.risk._result import Risk, Scales, Terms, assemble
 

@@ -7,7 +7,7 @@ from jax import lax
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import quotient
-from reliability_jax._numerics.svd import matmul
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax.risk._result import Risk, Scales, Terms, assemble
 from reliability_jax.risk._sizes import Layout, checked_pairs
 from reliability_jax.risk._wishart import Spectrum, map_spectra

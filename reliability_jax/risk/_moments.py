@@ -8,7 +8,7 @@ import numpy as np
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
-from reliability_jax._numerics.svd import matmul
+from reliability_jax._numerics.linalg import matmul
 
 
 def checked_moment(name: str, value: Numbers, d: int, dtype: np.dtype[Any]) -> jax.Array:

@@ -17,7 +17,7 @@ from reliability_jax.risk._bidiagonal import Chains, chain_terms
 from reliability_jax.risk._result import Risk, Scales, assemble
 from reliability_jax.risk._sizes import Layout, Pairs, checked_pairs
 
-_CPU_TILE = 2**16  # cells at a time: enough to share among cores, few enough to stay in cache
+_CPU_TILE_BYTES = 2**18  # of one array: enough to share among cores, few enough to stay in cache
 _ACCELERATOR_TILE = 2**22
 _WORKING_CELLS = 2**23  # held beside the result
 _CELLS_FOR_A_DRAW = 8  # the memory that a chi-square draw takes while it is made
@@ -122,7 +122,8 @@ def _sample(
     shape: checks.Shape,
 ) -> Risk:
     ridges = layout.by_pair(ridge)
-    tile = _CPU_TILE if jax.default_backend() == "cpu" else _ACCELERATOR_TILE
+    on_cpu = jax.default_backend() == "cpu"
+    tile = _CPU_TILE_BYTES // ridge.dtype.itemsize if on_cpu else _ACCELERATOR_TILE
     per_trial = max(math.prod(shape), _CELLS_FOR_A_DRAW * len(variables[0]))
 
     def over_trials(indices: jax.Array) -> Risk:

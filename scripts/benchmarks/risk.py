@@ -6,7 +6,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from _timing import machine, measure, seconds, verdict
+from _timing import machine, race, verdict
 
 import reliability_jax as rj
 
@@ -48,39 +48,38 @@ def sample(dtype: str, trials: int, ridges: Any = RIDGES) -> rj.risk.Risk:
 def main() -> None:
     """Print the table."""
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--designs", type=int, default=200, help="baseline designs, then scaled")
+    parser.add_argument("--designs", type=int, default=20, help="baseline designs in a round")
     designs = parser.parse_args().designs
     jax.config.update("jax_enable_x64", True)
     print(machine())
 
-    baseline = seconds(partial(numpy_ood_risk, designs)) * TRIALS / designs
-    print(f"NumPy, {TRIALS} designs for each d (scaled from {designs}): {baseline:.1f} s")
+    print(f"NumPy takes {TRIALS} designs for each d, scaled from {designs}")
     difference = np.median(abs(numpy_ood_risk(10).mean(axis=0) / expected().ood_risk - 1))
     print(f"median difference of its 10-design mean from `expected`: {difference:.1%}\n")
     jax.clear_caches()
 
-    print(f"{'':<20}{'compile s':>10}{'run s':>9}{'ratio':>9}{'target':>9}")
-    for name, fn, repeats, target in [
-        ("expected, float64", partial(expected), 25, 3000),
-        ("sample, float32", partial(sample, "float32", TRIALS), 7, 150),
-        ("sample, float64", partial(sample, "float64", TRIALS), 7, 75),
+    print(f"{'':<20}{'compile s':>10}{'run s':>9}{'NumPy s':>9}{'ratio':>9}{'target':>9}")
+    for name, fn, target in [
+        ("expected, float64", partial(expected), 3000),
+        ("sample, float32", partial(sample, "float32", TRIALS), 150),
+        ("sample, float64", partial(sample, "float64", TRIALS), 75),
     ]:
-        timing = measure(fn, repeats)
+        timing, peer = race(fn, partial(numpy_ood_risk, designs), 9)
+        baseline = peer * TRIALS / designs
         ratio = baseline / timing.run
-        figures = f"{timing.compile:>10.1f}{timing.run:>9.3f}{ratio:>9.0f}{target:>9}"
-        print(f"{name:<20}{figures}  {verdict(ratio >= target)}")
+        figures = f"{timing.compile:>10.1f}{timing.run:>9.3f}{baseline:>9.0f}{ratio:>9.0f}"
+        print(f"{name:<20}{figures}{target:>9}  {verdict(ratio >= target)}")
 
     print("\nsample, float32: memory beyond the result, as compiled")
-    runs = []
-    for trials in (TRIALS, 10 * TRIALS):
-        runs.append(measure(partial(sample, "float32", trials), 3).run)
+    many, few = race(partial(sample, "float32", 10 * TRIALS), partial(sample, "float32", TRIALS), 3)
+    for trials, run in ((TRIALS, few), (10 * TRIALS, many.run)):
         program = jax.jit(partial(sample, "float32", trials)).lower(RIDGES).compile()
         memory: Any = program.memory_analysis()
         sizes = (
             f"{memory.output_size_in_bytes / 1e6:.0f} MB + {memory.temp_size_in_bytes / 1e6:.0f} MB"
         )
-        print(f"{trials:>6} trials: {runs[-1]:.2f} s, {sizes}")
-    growth = runs[1] / runs[0]
+        print(f"{trials:>6} trials: {run:.2f} s, {sizes}")
+    growth = many.run / few
     print(f"ten times the trials: {growth:.1f} times as long (at most 12)  {verdict(growth <= 12)}")
 
 

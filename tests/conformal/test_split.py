@@ -143,7 +143,7 @@ def test_adaptive_coverage_on_any_sequence_and_in_pieces():
     time = np.arange(steps)
     y = np.stack([time, 1 / (1 + time), RNG.standard_normal(steps) * (1 + 9 * (time // 500 % 2))])
     stated = rj.Normal(np.zeros(steps), 1)
-    start = adaptive(rj.Normal(np.zeros(50), 1), RNG.standard_normal(50), alpha=0.1, rate=rate)
+    start = adaptive(rj.Normal(np.zeros(50), 1), RNG.standard_normal(50), alpha=0.1, step_size=rate)
     end, intervals = start.update(stated, y)
     missed = 1 - intervals.contains(y).mean(1, dtype=float)
     np.testing.assert_allclose(missed, 0.1 + (0.1 - end.level) / (rate * steps))

@@ -24,7 +24,7 @@ def test_features_are_dropped_at_their_rates():
     dropped = corrupt.drop_features(KEY, X, [0.1, 0.6], fill=np.nan)
     assert_mean(np.isnan(dropped), [0.1, 0.6])
     assert (dropped[~np.isnan(dropped)] == 3).all()
-    with pytest.raises(ValueError, match="rate has shape"):
+    with pytest.raises(ValueError, match="probability has shape"):
         corrupt.drop_features(KEY, X, [0.1, 0.2, 0.3])
 
 

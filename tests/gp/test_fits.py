@@ -124,12 +124,12 @@ def test_many_classes_against_scikit_learn():
 @pytest.mark.slow
 def test_choosing_by_evidence_against_scikit_learn():
     wanted = GaussianProcessRegressor(PEER + peer.WhiteKernel(0.04), alpha=0).fit(X, Y)
-    fit = gp.by_evidence(KERNEL, X, Y, noise_std=0.2, prior_width=np.inf)
+    fit = gp.by_evidence(KERNEL, X, Y, noise_std=0.2, hyperprior_std=np.inf)
     np.testing.assert_allclose(fit.log_evidence, wanted.log_marginal_likelihood(), atol=1e-4)
     assert fit.ok
     held = peer.ConstantKernel(2.25, "fixed") * peer.RBF()
     wanted = GaussianProcessClassifier(held).fit(X, LABELS)
-    options = {"classes": 2, "fixed": "amplitude", "prior_width": np.inf}
+    options = {"classes": 2, "fixed": "amplitude", "hyperprior_std": np.inf}
     fit = gp.by_evidence(gp.RBF(amplitude=1.5), X, LABELS, **options)
     np.testing.assert_allclose(fit.log_evidence, wanted.log_marginal_likelihood(), atol=1e-4)
     assert fit.kernel.amplitude == 1.5

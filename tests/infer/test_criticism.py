@@ -63,7 +63,7 @@ def test_arviz_reads_the_export_and_agrees_on_loo():
     elpd = peer.elpd_loo if hasattr(peer, "elpd_loo") else peer.elpd
     np.testing.assert_allclose(own.elpd, elpd, 1e-4)
     # ArviZ's versions differ on whether the variance is over n or n - 1.
-    np.testing.assert_allclose(own.elpd_error, peer.se, 1 / len(Y))
+    np.testing.assert_allclose(own.elpd_standard_error, peer.se, 1 / len(Y))
     assert rj.io.to_arviz(q, joint, key=KEY, draws=5).posterior["weights"].shape == (1, 5, 2)
 
 

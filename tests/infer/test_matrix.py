@@ -78,7 +78,7 @@ def test_samplers_match_the_exact_posterior(method, model):
     if found.evidence_error is not None:
         assert_near(found.evidence_error, 0)
         # The stated error is honest: the ratio of 16 is within a factor of 2 but once in 1,000.
-        assert np.std(found.evidence_error) < 2 * info.log_evidence_error.mean()
+        assert np.std(found.evidence_error) < 2 * info.log_evidence_standard_error.mean()
     assert info.ok.mean() >= 0.75, rj.infer.summary(info)
 
 
@@ -125,7 +125,7 @@ def test_gaussians_have_the_bias_that_theory_predicts(method, model):
     assert_near(q.std / std[None], 1, BIAS.get(method, 1e-6))
     assert not info.problems["not_converged"].any()
     if method != "laplace":
-        assert (info.elbo < exact.log_evidence + STANDARD_ERRORS * info.elbo_error).all()
+        assert (info.elbo < exact.log_evidence + STANDARD_ERRORS * info.elbo_standard_error).all()
 
 
 @pytest.mark.parametrize("method", METHODS)

@@ -52,7 +52,7 @@ def test_a_beta_guide_finds_the_coins_posterior(gradient):
     fitted = stats.beta(q.guide_params["a"], q.guide_params["b"])
     # A KL of 0.001 is a mean that is off by 0.045 standard deviations.
     assert fitted.expect(lambda p: fitted.logpdf(p) - exact.logpdf(p)) < 0.001
-    assert abs(info.elbo - np.log(1 / 30)) < 0.001 + 5 * info.elbo_error
+    assert abs(info.elbo - np.log(1 / 30)) < 0.001 + 5 * info.elbo_standard_error
     assert info.ok
 
 

@@ -5,7 +5,7 @@ from jax.extend.core import jaxprs_in_params
 
 import reliability_jax as rj
 from reliability_jax._numerics.gram import factorise
-from reliability_jax._numerics.svd import matmul
+from reliability_jax._numerics.linalg import matmul
 
 X = np.arange(12.0, dtype="f4").reshape(3, 4) ** 2
 

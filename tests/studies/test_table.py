@@ -8,7 +8,7 @@ from scipy import stats
 
 import reliability_jax as rj
 from reliability_jax.studies import _table
-from reliability_jax.studies._inputs import regression_inputs
+from reliability_jax.studies._risk.inputs import regression_inputs
 
 
 @pytest.fixture

@@ -74,7 +74,7 @@ def simplest_good(losses: Mapping[str, Estimate]) -> str:
     """The first whose loss is within one paired standard error of the least."""
     best = min(losses.values(), key=lambda loss: loss.value)
     gaps = {name: loss - best for name, loss in losses.items()}
-    return next(name for name, gap in gaps.items() if not gap.value > gap.std_error)
+    return next(name for name, gap in gaps.items() if not gap.value > gap.standard_error)
 
 
 def _mean(values: NDArray[Any], domain: Domain) -> Estimate:

@@ -188,9 +188,8 @@ class Narrator:
         if self._change(domain, self.proper_score, level) <= 0:
             return text, []
         here, there = (number(self.figure(d, self.proper_score).value) for d in (ID, domain.name))
-        return f"{text}, but the {self.score_name} worsens from {here} to {there}", [
-            "score_worsens"
-        ]
+        text += f", but the {self.score_name} worsens from {here} to {there}"
+        return text, ["score_worsens"]
 
     def _coverage_side(self, coverage: Estimate, level: float) -> int:
         matters = abs(coverage.value - (1 - self.alpha)) >= HARMLESS

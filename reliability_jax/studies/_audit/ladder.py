@@ -20,7 +20,7 @@ _GP_ROWS = {"regression": (500, 2000), "classification": (300, 1000)}
 _INDUCING_POINTS = 500
 
 
-class Training(NamedTuple):
+class TrainingRows(NamedTuple):
     """Rows in a random order, with copies side by side; and where the distinct ones stand."""
 
     x: Any
@@ -31,10 +31,10 @@ class Training(NamedTuple):
 # The predictions, and the fields of an `Info`.
 Fitted = tuple[Any, tuple[jax.Array, dict[str, jax.Array]]]
 # From a key, the training rows, other inputs and the number of classes (0 for real targets).
-Method = Callable[[jax.Array, Training, jax.Array, int], Fitted]
+Method = Callable[[jax.Array, TrainingRows, jax.Array, int], Fitted]
 
 
-def _constant(key: jax.Array, rows: Training, x: jax.Array, classes: int) -> Fitted:
+def _constant(key: jax.Array, rows: TrainingRows, x: jax.Array, classes: int) -> Fitted:
     sound = verdict(not_finite=False)
     if not classes:
         return Normal(jnp.zeros(len(x)), 1.0), sound
@@ -43,7 +43,7 @@ def _constant(key: jax.Array, rows: Training, x: jax.Array, classes: int) -> Fit
 
 
 def _linear(
-    key: jax.Array, rows: Training, x: jax.Array, classes: int, *, bayesian: bool
+    key: jax.Array, rows: TrainingRows, x: jax.Array, classes: int, *, bayesian: bool
 ) -> Fitted:
     if classes:
         fit = partial(bnn.laplace, tune_prior=False) if bayesian else bnn.single
@@ -58,7 +58,7 @@ def _linear(
     return predictive if bayesian else Normal(predictive.mean, noise_std), checked
 
 
-def _process(key: jax.Array, rows: Training, x: jax.Array, classes: int) -> Fitted:
+def _process(key: jax.Array, rows: TrainingRows, x: jax.Array, classes: int) -> Fitted:
     inputs, x = rows.x.astype(float), x.astype(float)
     tuning, exactly = _GP_ROWS["classification" if classes else "regression"]
     few = rows.distinct[:tuning]
@@ -67,7 +67,7 @@ def _process(key: jax.Array, rows: Training, x: jax.Array, classes: int) -> Fitt
         gp.Matern52(length_scale=x.shape[1] ** 0.5),
         inputs[few],
         rows.y[few],
-        prior_width=2.0,
+        hyperprior_std=2.0,
         tolerance=1e-3,
     )
     fit: Any
@@ -85,7 +85,7 @@ def _process(key: jax.Array, rows: Training, x: jax.Array, classes: int) -> Fitt
     return fit.predict(x), (fit.ok, fit.problems)
 
 
-def _laplace(key: jax.Array, rows: Training, x: jax.Array, classes: int) -> Fitted:
+def _laplace(key: jax.Array, rows: TrainingRows, x: jax.Array, classes: int) -> Fitted:
     few = (x.shape[1] + classes + 3) * _WIDTH <= _MOST_LAPLACE_WEIGHTS
     fit = partial(bnn.laplace, subset="all" if few else "last_layer")
     return _network(fit, key, rows, x, classes)
@@ -94,7 +94,7 @@ def _laplace(key: jax.Array, rows: Training, x: jax.Array, classes: int) -> Fitt
 def _network(
     fit: Callable[..., Any],
     key: jax.Array,
-    rows: Training,
+    rows: TrainingRows,
     x: jax.Array,
     classes: int,
     *,

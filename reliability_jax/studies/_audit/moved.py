@@ -22,11 +22,8 @@ def moved_columns(inputs: pd.DataFrame, domains: Sequence[Domain]) -> xr.Dataset
     number (Kolmogorov and Smirnov's distance). `column_moved` allows for all the tests made.
     """
     shape, familiar = (len(domains), inputs.shape[1]), inputs.iloc[domains[0].distinct()]
-    distances, p_values, changes = (
-        np.full(shape, np.nan),
-        np.ones(shape),
-        np.full(shape, "", object),
-    )
+    distances, p_values = np.full(shape, np.nan), np.ones(shape)
+    changes = np.full(shape, "", object)
     shifts = [place for place, domain in enumerate(domains) if domain.kind == "shift"]
     for place in shifts:
         shifted = inputs.iloc[domains[place].distinct()]
@@ -36,9 +33,7 @@ def moved_columns(inputs: pd.DataFrame, domains: Sequence[Domain]) -> xr.Dataset
     return xr.Dataset(
         {
             "column_shift": (axes, distances),
-            "column_moved": (axes, p_values * len(shifts) * shape[1] <= FALSE_ALARM)
-            if shifts
-            else (axes, p_values < 0),
+            "column_moved": (axes, p_values * max(len(shifts), 1) * shape[1] <= FALSE_ALARM),
             "column_change": (axes, changes),
         },
         {"domain": [domain.name for domain in domains], "column": list(inputs)},

@@ -13,7 +13,7 @@ from reliability_jax._numerics.jackknife import BLOCKS
 from reliability_jax.studies._assessment.domains import Domain, deal
 from reliability_jax.studies._audit.cases import Cases
 from reliability_jax.studies._audit.inputs import Encoder
-from reliability_jax.studies._audit.ladder import Training
+from reliability_jax.studies._audit.ladder import TrainingRows
 
 _MOST_INPUTS, _MOST_VALUES = 500, 125_000_000
 _RATIO_ROWS, _MOST_SQUARED = 4000, 100
@@ -40,7 +40,7 @@ class Split(NamedTuple):
         unit: The standard deviation by which real targets were divided.
     """
 
-    training: Training
+    training: TrainingRows
     x: NDArray[Any]
     y: NDArray[Any]
     domain: NDArray[np.int64]
@@ -118,14 +118,12 @@ def prepare(
             # From the domain's other folds, so that no row has a say in its own weight.
             others = places[(numbers == number) & (folds != fold)][:ratio_rows]
             if len(others):
-                target, shown = (
-                    at(np.resize(others, ratio_rows)),
-                    np.arange(ratio_rows) < len(others),
-                )
+                target = at(np.resize(others, ratio_rows))
+                shown = np.arange(ratio_rows) < len(others)
                 ratios = np.asarray(_ratios(x[training[:_RATIO_ROWS]], target, shown, inputs))
                 weights = np.where(own == number, ratios, weights)
                 calibration_weights[number] = ratios[: len(calibration)]
-        learned = Training(x[training], y[training], plan.distinct[fold])
+        learned = TrainingRows(x[training], y[training], plan.distinct[fold])
         scores_at = places[folds == fold]
         splits.append(
             Split(

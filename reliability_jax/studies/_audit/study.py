@@ -74,6 +74,7 @@ def audit(
         the chosen `model`, `failures`, `warnings` and `notes`.
 
     Example:
+        >>> import pandas as pd
         >>> x, noise = np.random.default_rng(0).standard_normal((2, 400))
         >>> site = np.repeat(["A", "B"], 200)
         >>> frame = pd.DataFrame({"x": x, "site": site, "y": x + noise + 3 * (site == "B")})

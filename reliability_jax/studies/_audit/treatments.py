@@ -14,7 +14,7 @@ from reliability_jax import calibrate, conformal
 from reliability_jax.infer._info import failed_checks
 from reliability_jax.predictive import take_rows
 from reliability_jax.studies._assessment.rows import Columns, region_scores, row_scores
-from reliability_jax.studies._audit.ladder import Method, Training
+from reliability_jax.studies._audit.ladder import Method, TrainingRows
 from reliability_jax.studies._audit.splits import Split
 
 TREATMENTS = ("raw", "recalibrated", "conformal", "weighted")
@@ -69,7 +69,7 @@ def _comparable(columns: Columns, unit: float) -> Columns:
 
 
 @partial(jax.jit, static_argnums=(0, 4))
-def _fit(method: Method, key: jax.Array, rows: Training, x: jax.Array, classes: int) -> Any:
+def _fit(method: Method, key: jax.Array, rows: TrainingRows, x: jax.Array, classes: int) -> Any:
     return method(key, rows, x, classes)
 
 

@@ -43,11 +43,8 @@ def choose(predictive: Any, y: NDArray[Any], blocks: NDArray[Any], classes: int)
     if classes > MOST_CURVES:
         candidates = {"temperature": calibrate.temperature}
     half = blocks % 2 == 0
-    fits, failures, losses = (
-        {},
-        {},
-        {"raw": np.asarray(_losses(predictive, y, bool(classes)), float)},
-    )
+    fits, failures = {}, {}
+    losses = {"raw": np.asarray(_losses(predictive, y, bool(classes)), float)}
     for name, fit in candidates.items():
         whole, *halves = (fit(predictive, y, weights=mask) for mask in (half | ~half, ~half, half))
         if not whole.ok:

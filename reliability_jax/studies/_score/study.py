@@ -190,10 +190,8 @@ def _checked(what: str, least: int, predictive: Any, y: Any, groups: Any = None)
 
 
 def _class_names(sets: Sequence[_Rows], given: Sequence[str] | None) -> tuple[str, ...]:
-    own, kinds = (
-        sets[0],
-        [f"{r.task} of {r.classes} classes" if r.classes else r.task for r in sets],
-    )
+    own = sets[0]
+    kinds = [f"{r.task} of {r.classes} classes" if r.classes else r.task for r in sets]
     if kinds[0] != kinds[-1]:
         raise ValueError(f"the predictions are for {kinds[0]}, but the test ones for {kinds[-1]}")
     if own.task == "confidence":

@@ -13,10 +13,10 @@ from jax import lax
 
 from reliability_jax import exact, metrics, sweep
 from reliability_jax._numerics.checks import Numbers, checked_count
-from reliability_jax._numerics.svd import matmul
-from reliability_jax.studies import _axes
-from reliability_jax.studies._axes import axis, check_limit, size_axis
-from reliability_jax.studies._inputs import regression_inputs
+from reliability_jax._numerics.linalg import matmul
+from reliability_jax.studies._risk import limits
+from reliability_jax.studies._risk.inputs import regression_inputs
+from reliability_jax.studies._risk.limits import axis, check_limit, size_axis
 
 _HELD_OUT = 250
 _FEWEST_HELD_OUT = 5
@@ -37,7 +37,7 @@ def table_risk(
     *,
     n: Numbers | None = None,
     d: Numbers | None = None,
-    ridge: Numbers = _axes.DEFAULT_RIDGES,
+    ridge: Numbers = limits.DEFAULT_RIDGES,
     noise_std: Numbers = 0.5,
     input_noise_std: Numbers = 0.5,
     trials: int = 50,
@@ -56,7 +56,7 @@ def table_risk(
         key: A random key.
         frame: The table; all columns but the target are inputs.
         target: The name of a numeric column.
-        n: Training rows. The default is 100, or half of a smaller table.
+        n: TrainingRows rows. The default is 100, or half of a smaller table.
         d: Features. The default is 16 values up to four times the largest n, and each n.
         ridge: Penalties. The Bayesian fit has the prior variance `noise_std^2 / ridge`.
         noise_std: The noise that the Bayesian fit assumes, in standard deviations of the target.
@@ -89,11 +89,11 @@ def table_risk(
         )
     if d is None:
         d = np.r_[np.multiply(_DEFAULT_RATIOS, sizes.max()).round().clip(1, _MAX_SIZE), sizes]
-    axes = {"n": sizes, "noise_std": axis("noise_std", noise_std, _axes.POSITIVE_SCALE)}
+    axes = {"n": sizes, "noise_std": axis("noise_std", noise_std, limits.POSITIVE_SCALE)}
     own = {
         "d": size_axis("d", d, _MAX_SIZE),
-        "ridge": axis("ridge", ridge, _axes.PENALTY),
-        "input_noise_std": axis("input_noise_std", input_noise_std, _axes.SCALE),
+        "ridge": axis("ridge", ridge, limits.PENALTY),
+        "input_noise_std": axis("input_noise_std", input_noise_std, limits.SCALE),
     }
     _check_limits(axes | own, checked_count("trials", trials), held_out)
 
@@ -129,7 +129,7 @@ def _check_limits(axes: dict[str, Any], trials: int, held_out: int) -> None:
     fewer = "use fewer trials, or fewer or smaller sizes"
     check_limit("the number of values of n", count["n"], _MAX_ROW_COUNTS, "each compiles apart")
     cells = np.prod(list(count.values()), dtype=float)
-    check_limit("the number of cells", cells, _axes.MAX_CELLS, "use fewer values")
+    check_limit("the number of cells", cells, limits.MAX_CELLS, "use fewer values")
     check_limit("trials x cells", trials * cells, _MAX_FITS, fewer)
     width, scored = int(axes["d"].max()), held_out * (1 + count["input_noise_std"])
     numbers = scored * width * count["ridge"]

@@ -7,7 +7,7 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
-from reliability_jax.report._curves import Curves, draw_blocks, log_scale
+from reliability_jax.report._risk.curves import Curves, draw_blocks, log_scale
 
 _REAL: dict[str, Any] = {"linestyle": (0, (3, 1.5)), "linewidth": 1.1}
 _BEST: dict[str, Any] = {"color": "black", "linestyle": (0, (1, 1)), "linewidth": 1.6}
@@ -35,6 +35,12 @@ def table_risk_figure(summary: xr.Dataset) -> Figure:
     """Draw `rj.sweep.summary` of what `rj.studies.table_risk` returns, laid out as `risk_figure`.
 
     Lines are medians, because the mean error near d = n is ruled by its worst trial.
+
+    Example:
+        >>> import pandas as pd
+        >>> frame = pd.DataFrame({"x": np.arange(40.0), "y": np.sin(np.arange(40.0) / 9)})
+        >>> result = rj.studies.table_risk(jax.random.key(0), frame, "y", d=[2, 4], trials=3)
+        >>> rj.report.table_risk_figure(rj.sweep.summary(result)).savefig(scratch / "risk.png")
     """
     trials = summary.attrs["trials"]
     caption = f"Lines: medians, broken where infinite. Bands: 5% to 95% of {trials:,} trials."

@@ -13,8 +13,8 @@ from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.ticker import LogLocator, NullLocator
 
-from reliability_jax.report import _slices
-from reliability_jax.report._slices import AXIS_LABELS, MAX_BLOCKS, settings, swept_axis
+from reliability_jax.report._risk import slices
+from reliability_jax.report._risk.slices import AXIS_LABELS, MAX_BLOCKS, settings, swept_axis
 
 _MAX_CURVES = 8
 # Fixed, because an automatic layout draws every panel several times over.
@@ -52,7 +52,7 @@ class Curves:
         """The data, colour and label of each curve."""
         if self.along == "ridge":
             return [(self.data, "tab:blue", "")]
-        shown = _slices.spread(self.data["ridge"].values, _MAX_CURVES)
+        shown = slices.spread(self.data["ridge"].values, _MAX_CURVES)
         shades = iter(mpl.colormaps["viridis"](np.linspace(0.0, 0.85, (shown > 0).sum())))
         return [
             (self.data.sel(ridge=ridge), to_hex(next(shades)), f"λ = {ridge:.3g}")
@@ -116,7 +116,7 @@ def draw_blocks(
             curves = Curves(dataset.sel(setting), along, panels)
             extra = list(draw(curves))
             _mark_horizontal_axes(curves, setting)
-            fixed = _slices.describe(setting)
+            fixed = slices.describe(setting)
             block.suptitle(f"{heading}: {fixed}\n{caption}", parse_math=False, fontsize=10)
             lines = [
                 Line2D([], [], color=c, label=text) for _, c, text in curves.penalties() if text
@@ -136,7 +136,7 @@ def _mark_horizontal_axes(curves: Curves, setting: dict[str, Any]) -> None:
             first.set_xscale("symlog", linthresh=positive[0])
         first.xaxis.set_major_formatter(_PLAIN)
         first.xaxis.set_minor_locator(NullLocator())
-    peak = _slices.peak(curves.along, setting)
+    peak = slices.peak(curves.along, setting)
     for letter, panel in zip("abcdefgh", curves.panels, strict=False):
         panel.set_title(f"({letter}) {panel.get_title('left')}")
         panel.margins(x=0.02)

@@ -19,8 +19,8 @@ from reliability_jax._numerics.maps import even_chunk, map_in_cache
 from reliability_jax._numerics.weighted import kth_smallest
 from reliability_jax.risk._result import Scales
 from reliability_jax.risk._sample import plan_blocks, sample_block
-from reliability_jax.studies import _axes
-from reliability_jax.studies._axes import axis, check_limit, size_axis
+from reliability_jax.studies._risk import limits
+from reliability_jax.studies._risk.limits import axis, check_limit, size_axis
 
 _MAX_SIZE = 1_000_000
 _MAX_DRAWS_FOR_A_PAIR = 4_000_000
@@ -44,7 +44,7 @@ def gaussian_risk(
     *,
     n: Numbers = 100,
     d: Numbers | None = None,
-    ridge: Numbers = _axes.DEFAULT_RIDGES,
+    ridge: Numbers = limits.DEFAULT_RIDGES,
     noise_std: Numbers = 0.5,
     input_noise_std: Numbers = 0.5,
     covariate_shift_std: Numbers = 0.0,
@@ -73,12 +73,12 @@ def gaussian_risk(
     if d is None:
         d = np.r_[np.linspace(1, min(4 * rows.max(), _MAX_SIZE), 400).round(), rows]
     scales = {
-        "noise_std": axis("noise_std", noise_std, _axes.SCALE),
-        "input_noise_std": axis("input_noise_std", input_noise_std, _axes.SCALE),
-        "covariate_shift_std": axis("covariate_shift_std", covariate_shift_std, _axes.SCALE),
-        "signal_norm": axis("signal_norm", signal_norm, _axes.POSITIVE_SCALE),
+        "noise_std": axis("noise_std", noise_std, limits.SCALE),
+        "input_noise_std": axis("input_noise_std", input_noise_std, limits.SCALE),
+        "covariate_shift_std": axis("covariate_shift_std", covariate_shift_std, limits.SCALE),
+        "signal_norm": axis("signal_norm", signal_norm, limits.POSITIVE_SCALE),
     }
-    ridges = axis("ridge", ridge, _axes.PENALTY)
+    ridges = axis("ridge", ridge, limits.PENALTY)
     coords = {"n": rows, "d": size_axis("d", d, _MAX_SIZE), "ridge": ridges, **scales}
     _check_limits(coords, checked_count("trials", trials))
 
@@ -105,7 +105,7 @@ def gaussian_risk(
 
 def _check_limits(coords: dict[str, NDArray[Any]], trials: int) -> None:
     cells = math.prod(map(len, coords.values()))
-    check_limit("the number of cells", cells, _axes.MAX_CELLS, "use fewer values")
+    check_limit("the number of cells", cells, limits.MAX_CELLS, "use fewer values")
     smaller = np.minimum.outer(coords["n"], coords["d"])
     fewer = "use fewer trials or fewer values"
     for_a_pair = trials * (cells // smaller.size)
@@ -162,7 +162,7 @@ def _quantiles(
     return {
         f"{name}_q{100 * level:02g}": np.concatenate(values)[:total]
         for name, by_level in zip(_SAMPLED, result["value"].values.swapaxes(0, 1), strict=True)
-        for level, values in zip(_axes.QUANTILES, by_level.swapaxes(0, 1), strict=True)
+        for level, values in zip(limits.QUANTILES, by_level.swapaxes(0, 1), strict=True)
     }
 
 
@@ -172,7 +172,7 @@ def _block_quantiles(block: jax.Array, data: Any, *, trials: int) -> jax.Array:
     draws = sample_block(data["key"], plan, data["ridge"], scales, trials)
     fields = jnp.stack([getattr(draws, name) for name in _SAMPLED])
     # Order statistics need no arithmetic, so infinite draws stay infinite.
-    ranks = np.ceil(np.array(_axes.QUANTILES) * trials).astype(int)
+    ranks = np.ceil(np.array(limits.QUANTILES) * trials).astype(int)
     columns = jnp.moveaxis(fields, 1, -1).reshape(-1, trials)
     found = map_in_cache(jax.vmap(lambda x: jax.vmap(partial(kth_smallest, x))(ranks)), columns)
     return jnp.moveaxis(found.reshape(len(fields), *fields.shape[2:], len(ranks)), -1, 1)

@@ -1,0 +1,1 @@
+"""The figures and excerpts of the risk studies."""
