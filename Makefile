@@ -2,14 +2,18 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
+PYTEST := $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run test lint docs reproduce benchmark
+.PHONY: run test test-slow lint docs reproduce benchmark
 
 run: $(VENV)/.has-library
 	$(BIN)/reliability-jax sweep --out results $(ARGS)
 
 test: $(VENV)/.has-test
-	$(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile $(ARGS)
+	$(PYTEST) -m "not slow" $(ARGS)
+
+test-slow: $(VENV)/.has-test
+	$(PYTEST) -m slow $(ARGS)
 
 lint: $(VENV)/.has-lint
 	$(BIN)/ruff check .

@@ -1,5 +1,6 @@
 """Strict JAX settings for every test, and the names that docstring examples use."""
 
+import gc
 import os
 from pathlib import Path
 
@@ -16,12 +17,23 @@ os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1" + _older
 # Commands that the tests start keep nothing in the user's cache.
 os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", "")
 jax.config.update("jax_numpy_rank_promotion", "raise")
+# Tracing makes millions of lasting objects, and each full search of them for cycles takes seconds.
+gc.set_threshold(200_000, 50, 1000)
+_SLOW_EXAMPLES = tuple(f"reliability_jax/{name}/" for name in ("bnn", "infer", "report", "studies"))
 _MAPS = Path("/proc/self/maps")
 
 
 def pytest_xdist_setupnodes():
     """ArviZ's first import of a day writes a file, and two workers at once can trip over it."""
     import arviz  # noqa: F401
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """Each of these packages' examples compiles a whole fit."""
+    for item in items:
+        if item.nodeid.startswith(_SLOW_EXAMPLES):
+            item.add_marker(pytest.mark.slow)
 
 
 @pytest.fixture(autouse=True)
@@ -47,5 +59,5 @@ def data_folder():
 def _release_compiled_programs():
     """Each holds memory maps, and a process that passes Linux's 65,530 of them crashes."""
     yield
-    if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > 25_000:
+    if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()

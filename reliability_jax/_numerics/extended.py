@@ -22,3 +22,9 @@ def quotient(numerator: jax.Array, denominator: jax.Array) -> jax.Array:
 def safe_sqrt(x: jax.Array) -> jax.Array:
     """sqrt(max(x, 0)), with a slope of 0 where that is 0."""
     return jnp.where(x <= 0, 0, jnp.sqrt(jnp.where(x <= 0, 1, x)))
+
+
+@jax.jit
+def safe_log(x: jax.Array) -> jax.Array:
+    """log(max(x, 0)), with a slope of 0 where that is -inf."""
+    return jnp.where(x <= 0, -jnp.inf, jnp.log(jnp.where(x <= 0, 1, x)))

@@ -1,5 +1,7 @@
 """Means, sums by bin and order statistics of weighted rows. Rows of weight 0 may hold anything."""
 
+from functools import partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +10,7 @@ from jax import lax
 _BLOCK = 256
 
 
+@partial(jax.jit, inline=True)
 def shown(values: jax.Array, weights: jax.Array, stand_in: float = 0) -> jax.Array:
     """The values, with a stand-in for each row of weight 0."""
     values, weights = jnp.broadcast_arrays(values, weights)

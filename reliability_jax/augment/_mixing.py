@@ -185,6 +185,7 @@ def _draw(key: jax.Array, x: jax.Array, concentration: Numbers) -> tuple[jax.Arr
     return jax.random.randint(shift_key, (), 1, max(len(x), 2)), weights + 0 * shape
 
 
+@jax.jit
 def _mixed(values: jax.Array, shift: jax.Array, weights: jax.Array) -> jax.Array:
     """It stays between the two, in spite of rounding, so that images keep their range."""
     own, other = jnp.expand_dims(weights, range(1, values.ndim)), jnp.roll(values, shift, 0)

@@ -12,6 +12,7 @@ from jax.scipy.special import logsumexp
 
 from reliability_jax._numerics import checks, weighted
 from reliability_jax._numerics.checks import Domain, Numbers, as_array
+from reliability_jax._numerics.extended import safe_log
 from reliability_jax._numerics.maps import map_bounded, map_vectors
 from reliability_jax.calibrate._base import Calibrator, apply, fitted, with_logits
 from reliability_jax.predictive import Categorical, Predictive
@@ -103,8 +104,7 @@ def log_odds(predictive: Categorical) -> jax.Array:
 
 def log_chances(p: jax.Array) -> tuple[jax.Array, jax.Array]:
     """log p and log(1 - p), with finite slopes at the ends."""
-    yes = jnp.where(p <= 0, -jnp.inf, jnp.log(jnp.where(p <= 0, 1, p)))
-    return yes, jnp.where(p >= 1, -jnp.inf, jnp.log1p(-jnp.where(p >= 1, 0, p)))
+    return safe_log(p), jnp.where(p >= 1, -jnp.inf, jnp.log1p(-jnp.where(p >= 1, 0, p)))
 
 
 def _curve_inputs(kind: type[OneAgainstRest], predictive: Categorical) -> jax.Array:

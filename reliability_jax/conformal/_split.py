@@ -21,9 +21,9 @@ from reliability_jax.conformal._threshold import (
     select,
 )
 from reliability_jax.predictive import Predictive
-from reliability_jax.predictive._kinds import has_classes
+from reliability_jax.predictive._kinds import class_count
 from reliability_jax.predictive._mixture import row_shape
-from reliability_jax.predictive._targets import as_categorical, checked_targets
+from reliability_jax.predictive._targets import checked_targets
 
 _MOST_GROUPS = 2**31 - 1
 
@@ -65,10 +65,10 @@ class Conformal:
         key: jax.Array | None = None,
     ) -> Any:
         """`Intervals` or `Sets` for new rows. Give the keywords that `split` had, bar a mask."""
-        if _classes(predictive) != self._classes:
+        if class_count(predictive) != self._classes:
             kinds = [
                 f"{k} classes" if k else "real numbers"
-                for k in (self._classes, _classes(predictive))
+                for k in (self._classes, class_count(predictive))
             ]
             raise ValueError(f"it was calibrated on {kinds[0]}, but these predict {kinds[1]}")
         if self._grouped != (groups is not None):
@@ -134,7 +134,7 @@ def split(
         (Array([3.], dtype=float32), Array([17.], dtype=float32))
     """
     scoring = Score.chosen(predictive, score, alpha, symmetric, penalty, free_ranks, key)
-    classes = _classes(predictive)
+    classes = class_count(predictive)
     if by_class and not classes:
         raise ValueError("by_class needs predictions of classes; for real targets, give groups=")
     y, masses = checked_targets(predictive, y, weights, empty=True)
@@ -161,12 +161,6 @@ def _keys_for(key: jax.Array | None, *leads: Shape) -> tuple[Any, Shape]:
     """A key for each set of rows, and their leading axes."""
     shape = () if key is None else jnp.broadcast_shapes(*leads)
     return jax.random.split(key, shape) if key is not None and shape else key, shape
-
-
-def _classes(predictive: Predictive) -> int:
-    return (
-        jax.eval_shape(as_categorical, predictive).probs.shape[-1] if has_classes(predictive) else 0
-    )
 
 
 def _checked_groups(groups: Any, classes: int, strict: bool = True) -> tuple[jax.Array, jax.Array]:

@@ -1,6 +1,7 @@
 """The predictive for classes."""
 
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,6 +10,7 @@ import numpy as np
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Domain, Numbers, checked
+from reliability_jax._numerics.extended import safe_log
 from reliability_jax._numerics.pytree import register_checked, set_fields
 from reliability_jax.predictive._rows import shape_with_targets
 
@@ -55,9 +57,7 @@ class Categorical:
                 probs = jnp.exp(log_probs)
             else:
                 probs = _checked_probs(probs, dtype)
-                log_probs = jnp.where(
-                    probs == 0, -jnp.inf, jnp.log(jnp.where(probs == 0, 1, probs))
-                )
+                log_probs = safe_log(probs)
             rows = probs.shape[:-1]
             epistemic = checked("epistemic_entropy", epistemic_entropy, checks.NON_NEGATIVE, dtype)
             if checks.broadcast_shape(rows=rows, epistemic_entropy=epistemic.shape) != rows:
@@ -92,15 +92,21 @@ class Categorical:
 
 def checked_labels(y: Numbers, classes: int) -> tuple[jax.Array, jax.Array]:
     """Labels that are safe to index with, and which of them were valid. Concrete ones must be."""
-    domain = Domain(
-        f"whole numbers from 0 to {classes - 1}", lambda x: (x >= 0) & (x < classes) & (x % 1 == 0)
-    )
     if not checks.is_traced(y):
-        checks.require("the labels y", np.asarray(y), domain)
-    labels = jnp.asarray(y)
+        checks.require("the labels y", np.asarray(y), _label_domain(classes))
+    return _safe_labels(jnp.asarray(y), classes)
+
+
+def _label_domain(classes: int) -> Domain:
+    description = f"whole numbers from 0 to {classes - 1}"
+    return Domain(description, lambda x: (x >= 0) & (x < classes) & (x % 1 == 0))
+
+
+@partial(jax.jit, static_argnums=1)
+def _safe_labels(labels: jax.Array, classes: int) -> tuple[jax.Array, jax.Array]:
     # Small integer types could not hold the number of classes.
     labels = labels.astype(jnp.promote_types(labels.dtype, jnp.int32))
-    valid = domain.contains(labels)
+    valid = _label_domain(classes).contains(labels)
     return jnp.where(valid, labels, 0).astype(jnp.int32), valid
 
 

@@ -1,6 +1,6 @@
 """The types that stand for any predictive."""
 
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 from reliability_jax.predictive._categorical import Categorical
 from reliability_jax.predictive._mixture import Mixture
@@ -12,6 +12,12 @@ from reliability_jax.predictive._warped import Warped
 
 RealPredictive: TypeAlias = Normal | StudentT | Samples | Mixture | SiteMixture | Warped
 Predictive: TypeAlias = RealPredictive | Categorical
+
+
+def class_count(predictive: Predictive) -> int:
+    """The number of classes, or 0 for real targets."""
+    members: Any = predictive.members if isinstance(predictive, Mixture) else predictive
+    return members.probs.shape[-1] if has_classes(predictive) else 0
 
 
 def has_classes(predictive: Predictive) -> bool:

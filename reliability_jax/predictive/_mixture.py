@@ -131,6 +131,7 @@ class Mixture:
         scale = jnp.sqrt(aleatoric + epistemic)
         return without_checks(Normal, loc=self.mean, scale=scale, epistemic_variance=epistemic)
 
+    @jax.jit
     def _parts(self) -> tuple[jax.Array, jax.Array]:
         aleatoric, epistemic = map(self._average, self.members._parts())
         if isinstance(self.members, Categorical):
@@ -149,6 +150,7 @@ class Mixture:
             raise AttributeError("only a mixture of classes has probs and an entropy")
         return self.members
 
+    @jax.jit
     def _mean_classes(self, epistemic: Any) -> Categorical:
         probs = self.probs
         return without_checks(
@@ -158,6 +160,7 @@ class Mixture:
             epistemic_entropy=jnp.broadcast_to(epistemic, probs.shape[:-1]),
         )
 
+    @jax.jit
     def _disagreement(self) -> jax.Array:
         return self._average((self._real.mean - self.mean[..., None, :]) ** 2)
 
@@ -167,11 +170,13 @@ class Mixture:
             shape_with_targets(row_shape(self), y.shape)
             return y[..., None, :] if y.ndim else y
 
+    @jax.jit
     def _average(self, values: jax.Array) -> jax.Array:
         """Over the axis of draws. A member with no weight counts for nothing, even if infinite."""
         weights = jnp.broadcast_to(jnp.exp(self.log_weights)[..., None], values.shape)
         return jnp.sum(weights * jnp.where(weights == 0, 0, values), axis=-2)
 
+    @jax.jit
     def _log_average(self, logs: jax.Array) -> jax.Array:
         log_weights = jnp.broadcast_to(self.log_weights[..., None], logs.shape)
         terms = log_weights + jnp.where(log_weights == -jnp.inf, 0, logs)

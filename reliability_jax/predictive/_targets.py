@@ -10,7 +10,7 @@ import numpy as np
 from reliability_jax._numerics import checks, weighted
 from reliability_jax._numerics.checks import Domain, Numbers, Shape, as_array
 from reliability_jax.predictive._categorical import Categorical, checked_labels
-from reliability_jax.predictive._kinds import Predictive, has_classes
+from reliability_jax.predictive._kinds import Predictive, class_count, has_classes
 from reliability_jax.predictive._mixture import Mixture, row_shape
 from reliability_jax.predictive._rows import shape_with_targets
 from reliability_jax.predictive._site import SiteMixture
@@ -24,7 +24,7 @@ def checked_targets(
     A row of weight 0 may hold any target. A traced target that is invalid gets the weight NaN.
     `empty` allows all weights to be 0.
     """
-    classes, rows = has_classes(predictive), row_shape(predictive)
+    classes, rows = class_count(predictive), row_shape(predictive)
     if isinstance(predictive, SiteMixture) and len(predictive._site_shape) > 1:
         raise ValueError("a site with several values in a row is scored by its own log_prob")
     with jax.ensure_compile_time_eval():
@@ -35,12 +35,9 @@ def checked_targets(
         weights = checked_weights(given, shape, dtype, empty=empty)
         y = y if given is None else _with_stand_ins(y, weights)
         if classes:
-            y, valid = checked_labels(y, as_categorical(predictive).probs.shape[-1])
-        else:
-            y = checks.checked("y", y, checks.FINITE, dtype)
-            valid = ~jnp.isnan(y)
-        y, valid, weights = jnp.broadcast_arrays(y, valid, weights)
-        return jnp.where(valid, y, 0), jnp.where(valid, weights, jnp.nan)
+            y, valid = checked_labels(y, classes)
+            return _with_invalid_marked([y], weights, valid)
+        return _with_invalid_marked([checks.checked("y", y, checks.FINITE, dtype)], weights)
 
 
 def checked_columns(
@@ -63,10 +60,7 @@ def checked_columns(
             checks.checked(name, weighted.shown(arrays[name], weights), domain, dtype)
             for name, (_, domain) in columns.items()
         ]
-        *values, weights = jnp.broadcast_arrays(*values, weights)
-        for value in values:
-            weights = jnp.where(jnp.isnan(value), jnp.nan, weights)
-        return *(jnp.where(jnp.isnan(value), 0, value) for value in values), weights
+        return _with_invalid_marked(values, weights)
 
 
 def checked_weights(
@@ -108,6 +102,19 @@ def as_real(predictive: Predictive) -> Any:
     return predictive
 
 
+@jax.jit
+def _with_invalid_marked(
+    columns: list[jax.Array], weights: jax.Array, valid: jax.Array | bool = True
+) -> tuple[jax.Array, ...]:
+    """All in one shape. A NaN in a column becomes 0, and its row's weight becomes NaN."""
+    *columns, weights, valid = jnp.broadcast_arrays(*columns, weights, valid)
+    for column in columns:
+        valid &= ~jnp.isnan(column)
+    safe = (jnp.where(jnp.isnan(column), 0, column) for column in columns)
+    return *safe, jnp.where(valid, weights, jnp.nan)
+
+
+@jax.jit
 def _with_stand_ins(y: jax.Array, weights: jax.Array) -> jax.Array:
     """Hidden rows take a shown row's target, since 0 may lie outside the support."""
     y, hidden = jnp.broadcast_arrays(y, weights == 0)

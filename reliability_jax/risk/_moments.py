@@ -25,6 +25,7 @@ def checked_moment(name: str, value: Numbers, d: int, dtype: np.dtype[Any]) -> j
     return jnp.where(valid, (moment + moment.T) / 2, jnp.nan)
 
 
+@jax.jit
 def _is_second_moment(matrix: jax.Array) -> jax.Array:
     # Lenient, since a float64 matrix may have been rounded to float32 or to print on its way here.
     matrix = jax.lax.stop_gradient(matrix)

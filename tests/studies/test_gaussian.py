@@ -4,12 +4,12 @@ import pytest
 from scipy import stats
 
 import reliability_jax as rj
-from reliability_jax.studies import _gaussian
+from reliability_jax.studies._risk import gaussian
 
 
 @pytest.mark.slow
 def test_labels_means_and_quantiles(monkeypatch):
-    monkeypatch.setattr(_gaussian, "_BLOCK_DRAWS", 70_000)  # two blocks, the second padded
+    monkeypatch.setattr(gaussian, "_BLOCK_DRAWS", 70_000)  # two blocks, the second padded
     axes = {"n": [12, 5, 30], "d": [1, 12, 9], "ridge": [0, 2], "noise_std": [0.5, 1]}
     result = rj.studies.gaussian_risk(jax.random.key(0), trials=3000, **axes).squeeze()
     cell = result.sel(n=5, d=9, ridge=2, noise_std=1)

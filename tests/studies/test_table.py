@@ -7,7 +7,7 @@ import xarray as xr
 from scipy import stats
 
 import reliability_jax as rj
-from reliability_jax.studies import _table
+from reliability_jax.studies._risk import table as table_study
 from reliability_jax.studies._risk.inputs import regression_inputs
 
 
@@ -27,8 +27,8 @@ def study(frame, **options):
 def test_a_trial_equals_plain_numpy(frame, monkeypatch):
     """With the first rows held out and fixed features, nothing in the clean scores is random."""
     weights = np.random.default_rng(1).standard_normal((3, 30))
-    monkeypatch.setattr(_table.lax, "top_k", lambda _, k: (None, jnp.arange(k)))
-    monkeypatch.setattr(_table, "_random_features", lambda _, x, width: jnp.cos(x @ weights))
+    monkeypatch.setattr(table_study.lax, "top_k", lambda _, k: (None, jnp.arange(k)))
+    monkeypatch.setattr(table_study, "_random_features", lambda _, x, width: jnp.cos(x @ weights))
     frame.loc[[3, 55], "a"] = np.nan
     result = study(frame, input_noise_std=[0, 1]).squeeze().isel(repeat=0)
 
