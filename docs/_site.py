@@ -47,8 +47,6 @@ def on_files(files: Any, config: Any) -> None:
 
 def _reference(title: str, package: Any, names: list[str]) -> str:
     entries = [
-        f"::: {package.__name__}.{name}\n"
-        f"    options: {{heading: {title}.{name}, toc_label: {name}}}"
-        for name in names
+        f"::: {package.__name__}.{name}\n    options: {{toc_label: {name}}}" for name in names
     ]
     return "\n\n".join([f"# {title}", package.__doc__, *entries])

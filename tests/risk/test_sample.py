@@ -68,7 +68,7 @@ def test_a_draw_depends_only_on_its_trial_and_sizes(monkeypatch):
     traced = jax.jit(jax.vmap(lambda n, d: sample(n, d, [0.0, 2.0], trials=11, max_size=30)))
     np.testing.assert_allclose(traced(N, D).ood_risk.swapaxes(0, 1), whole, rtol=1e-12)
     monkeypatch.setattr(_sample, "_WORKING_CELLS", 2000)
-    monkeypatch.setattr(_sample, "_CPU_TILE", 30)
+    monkeypatch.setattr(_sample, "_CPU_TILE_BYTES", 240)
     np.testing.assert_allclose(sample(N, D, [0.0, 2.0], trials=13).ood_risk[:11], whole, rtol=1e-12)
 
 
