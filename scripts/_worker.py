@@ -2,6 +2,7 @@
 
 import json
 import resource
+import signal
 import sys
 import time
 from pathlib import Path
@@ -54,6 +55,8 @@ def main(
     out: str, devices: int = 1, port: int | None = None, process: int = 0, **options: Any
 ) -> None:
     """Run the sweep, as one of two processes if there is a port, and save its arrays."""
+    # A shell's background job inherits an ignored SIGINT, which the sweep would respect.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     jax.config.update("jax_platforms", "cpu")
     jax.config.update("jax_num_cpu_devices", devices)
     if port:

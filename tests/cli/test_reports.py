@@ -119,7 +119,9 @@ def test_apply_and_one_line_of_python_agree():
     Path("new.csv").write_text("mean,std\n0,0.5\n10,1\n")
     assert run("score", "new.csv", "--apply", "calibrator.json").exit_code == 0
     new = rj.io.load_calibrator("calibrator.json")(mean=[0.0, 10.0], std=[0.5, 1.0])
-    for written in (pd.read_csv("calibrated.csv"), np.load("calibrated.npz")):
+    with np.load("calibrated.npz") as archive:
+        arrays = dict(archive)
+    for written in (pd.read_csv("calibrated.csv"), arrays):
         np.testing.assert_allclose(written["upper"], new.regions.upper)
     assert new.regions.upper[0] == pytest.approx(1.645, abs=0.8)
 
