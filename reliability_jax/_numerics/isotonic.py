@@ -33,7 +33,7 @@ def _blocks(x: jax.Array, totals: jax.Array, weights: jax.Array) -> jax.Array:
     count, rows = len(x), jnp.arange(len(x), dtype=jnp.int32)
     height, width = (jnp.cumulative_sum(v, include_initial=True) for v in (totals, weights))
     splittable = jnp.append(False, x[1:] != x[:-1])
-    eps = jnp.finfo(height.dtype).eps
+    eps, integers = jnp.finfo(height.dtype).eps, jnp.dtype(f"int{jnp.finfo(height.dtype).bits}")
 
     def least(values: jax.Array, first: jax.Array) -> jax.Array:
         return jax.ops.segment_min(values, first, count, indices_are_sorted=True)[first]
@@ -43,7 +43,8 @@ def _blocks(x: jax.Array, totals: jax.Array, weights: jax.Array) -> jax.Array:
         rise, run = height[end] - height[first], width[end] - width[first]
         depth = height[:-1] - height[first] - rise * ((width[:-1] - width[first]) / run)
         below = splittable & (rows > first) & (depth < -2 * eps * abs(rise))
-        depth = jnp.where(below, depth, 0)
+        # Positive floats rise with their bits, and integers have the quicker minimum.
+        depth = -lax.bitcast_convert_type(jnp.where(below, -depth, 0), integers)
         cut = least(jnp.where(below & (depth <= least(depth, first)), rows, count), first)
         after = rows >= cut
         return (

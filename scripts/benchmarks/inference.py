@@ -16,7 +16,7 @@ from numpyro.infer import MCMC, NUTS
 import reliability_jax as rj
 
 FITS, ROWS, FEATURES, WARMUP, DRAWS = 64, 200, 10, 500, 500
-ROUNDS = 5
+ROUNDS = 15
 
 
 def ours(key: jax.Array, x: jax.Array, y: jax.Array, warmup: int = WARMUP) -> Any:
