@@ -81,14 +81,17 @@ def _refuse_totals(cells: Cells, columns: Iterable[NDArray[Any]]) -> None:
 
 
 def _without(column: Any, marks: Collection[str]) -> Any:
-    is_mark = pc.is_in(pc.utf8_lower(column), pa.array([mark.strip().lower() for mark in marks]))
-    return pc.if_else(is_mark, None, column)
+    folded = pc.utf8_lower(_spaced(pa.array([mark.strip() for mark in marks])))
+    return pc.if_else(pc.is_in(pc.utf8_lower(_spaced(column)), folded), None, column)
+
+
+def _spaced(text: Any) -> Any:
+    return pc.replace_substring(text, "\N{NO-BREAK SPACE}", " ")
 
 
 def _text(column: Any, missing: Collection[str]) -> NDArray[Any]:
     """In text, "NA" may be Namibia and "none" an answer, so only the user's marks are missing."""
-    spaced = pc.replace_substring(column, "\N{NO-BREAK SPACE}", " ")
-    return np.asarray(_without(spaced, ["", *missing]), dtype=object)
+    return np.asarray(_without(_spaced(column), ["", *missing]), dtype=object)
 
 
 def _unshown_decimal(

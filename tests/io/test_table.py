@@ -197,3 +197,10 @@ def test_a_row_of_totals_is_refused(read, last):
 def test_one_chance_sum_is_data_and_a_no_break_space_is_a_space(read):
     table = read("site,a,b\nx y,1,10\nx\xa0y,2,20\nx y,3,30\nx y,6,40\n")
     assert table.frame["site"].tolist() == ["x y"] * 4
+
+
+@pytest.mark.parametrize("mark", ["not given", "Not\xa0given"])
+def test_a_missing_mark_matches_with_either_space(read, mark):
+    content = "site,a\nx,1\nnot given,not\xa0given\nnot\xa0given,not given\ny,4\n"
+    missing = read(content, missing=mark).frame.isna()
+    assert missing["site"].tolist() == missing["a"].tolist() == [False, True, True, False]
