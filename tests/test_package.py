@@ -9,6 +9,7 @@ import pytest
 ROOT = Path(__file__).parents[1]
 # That one has dependencies of its own, and downloads a model.
 SCRIPTS = sorted(set(ROOT.glob("scripts/[!_]*.py")) - {ROOT / "scripts/language_model.py"})
+LONGEST = {"corruptions", "gap_uncertainty", "network_width", "uci_benchmark"}
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -35,7 +36,11 @@ def test_importing_is_lazy_and_changes_no_setting():
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("script", SCRIPTS, ids=lambda path: path.stem)
+@pytest.mark.parametrize(
+    "script",
+    [pytest.param(s, marks=pytest.mark.exhaustive if s.stem in LONGEST else ()) for s in SCRIPTS],
+    ids=lambda path: path.stem,
+)
 def test_reproductions_hold(script, tmp_path, request):
     if re.search(r"dataset\(|data_folder\(", script.read_text("utf-8")):
         request.getfixturevalue("data_folder")

@@ -47,9 +47,16 @@ def assert_same(result, expected, dtype, name):
         np.testing.assert_allclose(got, wanted, rtol=tolerance, atol=tolerance)
 
 
+def cases():
+    """CI takes one precision of each function: the default, unless it compares no values."""
+    for name in CALLS:
+        first, second = (np.float64, np.float32) if name in CHAOTIC else (np.float32, np.float64)
+        yield name, first
+        yield pytest.param(name, second, marks=pytest.mark.exhaustive)
+
+
 @pytest.mark.slow
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-@pytest.mark.parametrize("name", CALLS)
+@pytest.mark.parametrize(("name", "dtype"), list(cases()))
 def test_eager_jit_vmap_and_grad(name, dtype):
     call, has_gradient = CALLS[name]
 

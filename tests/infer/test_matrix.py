@@ -57,7 +57,11 @@ def case(model):
     return rj.log_joint(getattr(rj.models, model), arguments, rows=rows), exact
 
 
-@pytest.mark.parametrize("model", MODELS)
+@pytest.mark.parametrize(
+    "model",
+    # That one has both correlated weights and a constrained scale.
+    [pytest.param(m, marks=() if m == "normal_gamma" else pytest.mark.exhaustive) for m in MODELS],
+)
 @pytest.mark.parametrize("method", SAMPLERS)
 def test_samplers_match_the_exact_posterior(method, model):
     joint, exact = case(model)
