@@ -1,11 +1,12 @@
 """The format of a store: a Zarr 3 group that xarray reads, with our record in its attributes."""
 
-import tempfile
+import shutil
 import warnings
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+import filelock
 import jax
 import numpy as np
 import zarr
@@ -19,6 +20,7 @@ from reliability_jax.sweep._results import Variable
 from reliability_jax.sweep._tiles import tile_shape
 
 _LABELS_IN_A_CHUNK = 2**16
+_MAKING = ".making"
 
 
 def this_run() -> dict[str, Any]:
@@ -32,34 +34,54 @@ def this_run() -> dict[str, Any]:
     }
 
 
+def is_vacant(path: Path) -> bool:
+    """Whether there is nothing at the path, an empty folder, or a store that is being made."""
+    return (
+        not path.exists()
+        or (path / _MAKING).exists()
+        or (path.is_dir() and not any(path.iterdir()))
+    )
+
+
 def create(path: Path, plan: Plan, found: dict[str, Variable], record: dict[str, Any]) -> None:
-    """Make an empty store beside the path and move it there, so that no half of one is left."""
+    """Make an empty store, unless another writer is first. After a kill, the next call finishes it.
+
+    The folder is filled, never replaced: it may be a mount point, or have permissions of its own.
+    """
     for name in [*found, *plan.labels]:
         if name in (FINISHED, "zarr.json") or name.startswith(("__", ".")) or {*name} & {*"/\\ "}:
             raise ValueError(f"a store cannot hold an axis or a result named {name!r}")
-    path.parent.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=path.parent) as scratch:
-        group = zarr.create_group(Path(scratch, "store"), zarr_format=3)
-        tile, dims = tile_shape(plan, found), tuple(plan.sizes)
-        for name, v in found.items():
-            chunks = tile + tuple(max(length, 1) for length in v.shape)
-            fill = np.nan if v.dtype.kind in "fc" else 0
-            _array(group, name, dims + v.dims, plan.shape + v.shape, chunks, v.dtype, fill)
-        dtype = np.uint32 if plan.reduced else bool
-        _array(group, FINISHED, dims, plan.shape, tile, dtype, 0, ZstdCodec(level=1))
-        for name, (dim, labels) in all_coords(plan).items():
-            labels = storable(labels)
-            kind, blank = (str, "") if labels.dtype == object else (labels.dtype, 0)
-            chunks = (_LABELS_IN_A_CHUNK,)
-            _array(group, name, (dim,), labels.shape, chunks, kind, blank, ZstdCodec(level=1))
-        paired = [name for name, dim in plan.dim_of.items() if name != dim]
-        group.attrs["coordinates"] = " ".join([FINISHED, *paired])
-        update(group, plan, {"format_version": FORMAT_VERSION, **record})
-        try:
-            Path(scratch, "store").rename(path)
-        except OSError:
-            if not (path / "zarr.json").exists():  # else another writer was first
-                raise
+    making = path / _MAKING
+    making.mkdir(parents=True, exist_ok=True)
+    with filelock.FileLock(making / "lock"):
+        partial, whole = making / "partial", making / "whole"
+        if not (path / "zarr.json").exists():
+            if not whole.exists():
+                _lay_out(
+                    zarr.create_group(partial, zarr_format=3, overwrite=True), plan, found, record
+                )
+                partial.rename(whole)
+            for part in sorted(whole.iterdir(), key=Path.is_file):  # zarr.json goes last
+                part.rename(path / part.name)
+    shutil.rmtree(making, ignore_errors=True)  # another writer may be removing it too
+
+
+def _lay_out(group: Any, plan: Plan, found: dict[str, Variable], record: dict[str, Any]) -> None:
+    tile, dims = tile_shape(plan, found), tuple(plan.sizes)
+    for name, v in found.items():
+        chunks = tile + tuple(max(length, 1) for length in v.shape)
+        fill = np.nan if v.dtype.kind in "fc" else 0
+        _array(group, name, dims + v.dims, plan.shape + v.shape, chunks, v.dtype, fill)
+    dtype = np.uint32 if plan.reduced else bool
+    _array(group, FINISHED, dims, plan.shape, tile, dtype, 0, ZstdCodec(level=1))
+    for name, (dim, labels) in all_coords(plan).items():
+        labels = storable(labels)
+        kind, blank = (str, "") if labels.dtype == object else (labels.dtype, 0)
+        chunks = (_LABELS_IN_A_CHUNK,)
+        _array(group, name, (dim,), labels.shape, chunks, kind, blank, ZstdCodec(level=1))
+    paired = [name for name, dim in plan.dim_of.items() if name != dim]
+    group.attrs["coordinates"] = " ".join([FINISHED, *paired])
+    update(group, plan, {"format_version": FORMAT_VERSION, **record})
 
 
 def update(group: Any, plan: Plan, record: dict[str, Any]) -> None:

@@ -9,13 +9,14 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import numpy as np
 import xarray as xr
 
 from reliability_jax._numerics.checks import checked_count
 from reliability_jax.sweep import _identity
 from reliability_jax.sweep._executor import Devices, Executor
 from reliability_jax.sweep._load import load, read_record
-from reliability_jax.sweep._plan import FINISHED, Axes, Plan, make_plan
+from reliability_jax.sweep._plan import FINISHED, Axes, Plan, make_plan, narrowed
 from reliability_jax.sweep._processes import together
 from reliability_jax.sweep._program import Cell
 from reliability_jax.sweep._progress import Progress
@@ -55,7 +56,7 @@ def grid(
             array is called `value`.
         axes: The values of each axis, by name. Text is static. Axes that move together go under a
             tuple of names, as in `{("n", "d"): [(10, 5), (40, 20)]}`, on one dimension `n_d`.
-        key: One random key.
+        key: One random key, of JAX's default kind (threefry).
         repeats: Adds a last dimension `repeat` of this length, along which only the key changes.
         independent: Axes along which the key changes too.
         data: A pytree of arrays that reaches every cell whole. It goes to each device once.
@@ -63,8 +64,9 @@ def grid(
         static: Axes whose values reach `fn` as Python values, such as shapes or functions.
         batch_size: The most cells to run at once over all devices, each of which takes at least
             one. By default, what fits their free memory. It is halved if they run out.
-        store: A folder for a Zarr store. Results go there as they finish, and come back lazily. The
-            same call resumes it, more repeats extend it, and any other call is refused.
+        store: A folder for a Zarr store. Results go there as they finish, and come back lazily, so
+            they need the folder until they are loaded. The same call resumes it, more repeats
+            extend it, and any other call is refused.
         check_fingerprint: False accepts a store although the traced function or the data changed.
         reduce: Keep only the `mean`, `standard_error`, `count`, `failed` and `infinite` of
             `summary`, on a last dimension `statistic`. The draws never leave the device.
@@ -94,8 +96,7 @@ def grid(
     if store is not None and "://" in str(store):
         raise ValueError(f"store must be a folder, not the address {store}: mount the bucket")
     path = None if store is None else Path(store).expanduser()
-    given = {name: value for name, value in (("key", key), ("data", data)) if value is not None}
-    devices = Devices((plan.traced, given))
+    devices = Devices((plan.traced, _given(key, data)))
     cells = [Cell(fn, plan, program, devices.shared[1]) for program in plan.programs()]
     found = variables(plan, [cell.traced.out_info for cell in cells], dims or {})
     processes, leads = jax.process_count(), jax.process_index() == 0
@@ -145,6 +146,19 @@ def grid(
     if reduce:
         warn_of_failures(result)
     return result
+
+
+def _given(key: jax.Array | None, data: Any) -> dict[str, Any]:
+    """The arguments that every cell gets."""
+    if key is not None and "rbg" in str(jax.random.key_impl(key)):
+        raise ValueError(
+            f"under vmap, the draws of a {jax.random.key_impl(key)} key depend on the batch: "
+            "use jax.random.key(seed, impl='threefry2x32')"
+        )
+    for path, leaf in jax.tree.leaves_with_path(data):
+        if isinstance(leaf, np.ndarray):
+            narrowed(f"data{jax.tree_util.keystr(path)}", leaf)
+    return {name: value for name, value in (("key", key), ("data", data)) if value is not None}
 
 
 def _check_same_everywhere(own: dict[str, str]) -> None:

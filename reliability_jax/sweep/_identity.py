@@ -16,6 +16,7 @@ from reliability_jax.sweep._results import Variable
 
 # These say where a program runs or what it is called, not what it computes.
 _INCIDENTAL = re.compile("name$|sharding|layout|mesh|debug")
+_AXIS_DIGEST = re.compile(r"\(digest [0-9a-f]+\)$")
 
 
 def describe(plan: Plan, found: dict[str, Variable], key: Any) -> dict[str, str]:
@@ -30,6 +31,8 @@ def describe(plan: Plan, found: dict[str, Variable], key: Any) -> dict[str, str]
     if key is not None:
         bits = np.asarray(jax.random.key_data(key)).tolist()
         record["key"] = f"{jax.random.key_impl(key)} {bits}"
+        if not jax.threefry_partitionable.value:  # it changes the draws, and no jaxpr shows it
+            record["key"] += " with jax_threefry_partitionable off"
     record["independent"] = str(list(plan.independent))
     record["results"] = str(sorted(found))
     for name, variable in found.items():
@@ -40,7 +43,9 @@ def describe(plan: Plan, found: dict[str, Variable], key: Any) -> dict[str, str]
 
 def fingerprint(cells: Sequence[Cell], data: Any) -> dict[str, str]:
     """Digests of the traced programs, with the arrays that they close over, and of the data."""
-    programs = (part for cell in cells for part in _parts(cell.traced.jaxpr))
+    # A jaxpr knows its results by place alone.
+    named = ([list(cell.traced.out_info), cell.traced.jaxpr] for cell in cells)
+    programs = (part for program in named for part in _parts(program))
     parts = {f"data[{k!r}]": v for k, v in data.items()} if type(data) is dict else {"data": data}
     digests = {name: _digest(jax.tree.leaves(part)) for name, part in parts.items()}
     return digests | {"the function": _digest(programs)}
@@ -49,9 +54,15 @@ def fingerprint(cells: Sequence[Cell], data: Any) -> dict[str, str]:
 def difference(there: dict[str, str], here: dict[str, str]) -> str | None:
     """The first entry on which two descriptions disagree, in words."""
     for name in there | here:
-        if there.get(name) != here.get(name):
+        if _decisive(there.get(name, "")) != _decisive(here.get(name, "")):
             return f"{name} was {there.get(name, 'absent')}, and is {here.get(name, 'absent')} here"
     return None
+
+
+def _decisive(entry: str) -> str:
+    """An axis goes by its digest, since NumPy's print options change how its values are shown."""
+    digest = _AXIS_DIGEST.search(entry)
+    return digest[0] if digest else entry
 
 
 def storable(labels: NDArray[Any]) -> NDArray[Any]:

@@ -22,8 +22,12 @@ def load(store: str | os.PathLike[str]) -> xr.Dataset:
         >>> rj.sweep.load(scratch / "squares.zarr")["finished"].values
         array([ True,  True])
     """
-    read_record(Path(store))
-    return xr.open_zarr(store, chunks=None, decode_times=False, decode_timedelta=False)
+    path = Path(store).expanduser()
+    record = read_record(path)
+    from reliability_jax.sweep._chunks import CheckedChunks  # Zarr is slow to import
+
+    chunks = CheckedChunks(path.resolve(), record["call"])
+    return xr.open_zarr(chunks, chunks=None, decode_times=False, decode_timedelta=False)
 
 
 def read_record(path: Path) -> dict[str, Any]:

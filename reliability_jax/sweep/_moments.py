@@ -25,18 +25,29 @@ def reduce_repeats(
     flags = {name: (v != 0) & ~jnp.isnan(v) for name, v in draws.items() if is_flag(name)}
     reduced = {}
     for name, values in draws.items():
-        values = values.astype(jnp.result_type(values.dtype, jnp.float32))
+        inexact = jnp.issubdtype(values.dtype, jnp.floating)
+        values = values.astype(jnp.result_type(values.dtype, jnp.float32) if inexact else float)
         good = ~jnp.isnan(values) & jnp.expand_dims(wanted, range(1, values.ndim))
         for flag_name, flag in flags.items():
             good &= _aligned(flag, dims[flag_name], dims[name])
         values = jnp.where(good, values, 0)
-        count = good.sum(axis=0)
+        count, unit = good.sum(axis=0), unit_of(values, axis=0)
+        values = values / unit
         mean = values.sum(axis=0) / count.astype(values.dtype)
         squares = jnp.where(good, (values - mean[None]) ** 2, 0).sum(axis=0)
         error = jnp.sqrt(squares / count / (count - 1))
         counts = count, wanted.sum() - count, jnp.isinf(values).sum(axis=0)
-        reduced[name] = jnp.stack([mean, error, *counts], axis=-1, dtype=values.dtype)
+        reduced[name] = jnp.stack([mean * unit[0], error * unit[0], *counts], -1, dtype=mean.dtype)
     return reduced
+
+
+def unit_of(values: Any, axis: int) -> Any:
+    """A power of two near the largest finite size. In it, sums and squares stay within range."""
+    xp = jnp if isinstance(values, jax.Array) else np
+    sizes = xp.where(xp.isfinite(values), abs(values), 0)
+    _, power = xp.frexp(sizes.max(axis=axis, keepdims=True))
+    limit = -xp.finfo(values.dtype).minexp
+    return xp.ldexp(xp.ones((), values.dtype), xp.clip(power, -limit, limit))
 
 
 def _aligned(flag: jax.Array, own: Sequence[str], target: Sequence[str]) -> jax.Array:
@@ -52,9 +63,12 @@ def merge(first: NDArray[Any], second: NDArray[Any]) -> NDArray[Any]:
     parts = np.stack([first, second]).astype(float)
     means, errors, counts = (parts[..., place] for place in range(3))
     means, count = np.where(counts > 0, means, 0), counts.sum(axis=0)
+    unit = unit_of(np.concatenate([means, errors]), axis=0)
+    means, errors = means / unit, errors / unit
     with np.errstate(all="ignore"):
         mean = (counts * means).sum(axis=0) / count
         within = np.where(counts > 1, errors**2 * counts * (counts - 1), 0)
         squares = (within + np.where(counts > 0, counts * (means - mean) ** 2, 0)).sum(axis=0)
         error = np.sqrt(squares / (count * (count - 1)))
-    return np.concatenate([np.stack([mean, error], -1), parts[..., 2:].sum(axis=0)], axis=-1)
+    moments = np.stack([mean * unit[0], error * unit[0]], -1)
+    return np.concatenate([moments, parts[..., 2:].sum(axis=0)], axis=-1)

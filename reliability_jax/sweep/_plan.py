@@ -154,8 +154,9 @@ def _axis_names(argument: str, names: str | Iterable[str], axes: Mapping[str, An
 def _labels(values: Any) -> NDArray[Any]:
     if isinstance(values, np.ndarray) and values.ndim == 1:
         return values
-    numbers = all(isinstance(v, int | float) or getattr(v, "shape", None) == () for v in values)
-    if numbers or all(isinstance(value, str) for value in values):
+    if all(isinstance(value, str) for value in values):
+        return np.array([str.__str__(value) for value in values])  # an Enum prints as its name
+    if all(isinstance(v, int | float) or getattr(v, "shape", None) == () for v in values):
         return np.asarray(values)
     return np.fromiter(values, object, len(values))
 
@@ -163,7 +164,18 @@ def _labels(values: Any) -> NDArray[Any]:
 def _traced_values(name: str, labels: NDArray[Any]) -> NDArray[Any]:
     if labels.dtype.kind not in "biuf":
         raise ValueError(f"axis {name!r} must hold single numbers or text, or be named in static")
-    values = labels.astype(jax.dtypes.canonicalize_dtype(labels.dtype))
-    if values.dtype.kind in "iu" and (values != labels).any():
-        raise ValueError(f"axis {name!r} does not fit {values.dtype}: use floats, or enable x64")
+    values = narrowed(f"axis {name!r}", labels)
+    if values.dtype != labels.dtype and len(np.unique(values)) < len(np.unique(labels)):
+        raise ValueError(f"axis {name!r} has values that {values.dtype} merges: enable x64")
+    return values
+
+
+def narrowed(name: str, array: NDArray[Any]) -> NDArray[Any]:
+    """The array in the dtype that JAX gives it, unless that wraps or overflows."""
+    with np.errstate(over="ignore"):
+        values = array.astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    if values.dtype != array.dtype:
+        lost = values != array if values.dtype.kind in "iu" else np.isinf(values) > np.isinf(array)
+        if lost.any():
+            raise ValueError(f"{name} does not fit {values.dtype}: rescale it, or enable x64")
     return values

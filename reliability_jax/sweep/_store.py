@@ -39,9 +39,9 @@ def opened(
     check_fingerprint: bool,
 ) -> Iterator["Store"]:
     """The store of this call, made if there is none, and locked against other writers."""
-    if not path.exists() or (path.is_dir() and not any(path.iterdir())):
+    if _format.is_vacant(path):
         first = {"call": call, "fingerprint": fingerprint, "repeats": plan.repeats}
-        _format.create(path.resolve(), plan, found, {**first, "runs": []})
+        _format.create(path, plan, found, {**first, "runs": []})
     _check(path, plan, call, fingerprint if check_fingerprint else None)
     lock = filelock.FileLock(path / _LOCK)
     try:

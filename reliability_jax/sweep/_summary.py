@@ -9,7 +9,7 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from reliability_jax._numerics import checks
-from reliability_jax.sweep._moments import STATISTIC, STATISTICS, is_flag
+from reliability_jax.sweep._moments import STATISTIC, STATISTICS, is_flag, unit_of
 from reliability_jax.sweep._plan import FINISHED, REPEAT
 
 
@@ -41,15 +41,17 @@ def summary(dataset: xr.Dataset, *, quantiles: Sequence[float] = (0.05, 0.5, 0.9
         raise ValueError("these results are already reduced to statistics")
     if REPEAT not in dataset.dims:
         dataset = dataset.expand_dims(REPEAT)
+    flags: list[xr.DataArray] = []
     unfinished: Any = 0
     if FINISHED in dataset.coords:
         finished = dataset[FINISHED].drop_vars(FINISHED).load()
-        dataset = dataset.drop_vars(FINISHED).where(finished)
+        dataset = dataset.drop_vars(FINISHED)
+        flags.append(finished)
         unfinished = ~finished if REPEAT not in finished.dims else (~finished).sum(REPEAT)
         if total := int(unfinished.sum()):
             message = f"{total:,} cells are unfinished, and were left out"
             warnings.warn(message, RuntimeWarning, stacklevel=2)
-    flags = [v.astype(bool) & v.notnull() for k, v in dataset.items() if is_flag(str(k))]
+    flags += [v.astype(bool) & v.notnull() for k, v in dataset.items() if is_flag(str(k))]
     labels = ["mean", "standard_error", *(f"q{100 * q:02g}" for q in quantiles)]
 
     def summarise(variable: xr.DataArray) -> xr.DataArray:
@@ -88,10 +90,11 @@ def _statistics(values: NDArray[Any], quantiles: Sequence[float]) -> NDArray[Any
     low, high = (
         np.take_along_axis(ordered, f(position).astype(int), -1) for f in (np.floor, np.ceil)
     )
+    unit = unit_of(values, axis=-1)
     with np.errstate(all="ignore"):
-        mean = np.where(failed, 0, values).sum(axis=-1, keepdims=True) / count
-        squares = np.where(failed, 0, (values - mean) ** 2).sum(axis=-1, keepdims=True)
-        error = np.sqrt(squares / (count * (count - 1)))
+        mean = np.where(failed, 0, values / unit).sum(axis=-1, keepdims=True) / count
+        squares = np.where(failed, 0, (values / unit - mean) ** 2).sum(axis=-1, keepdims=True)
+        mean, error = unit * mean, unit * np.sqrt(squares / (count * (count - 1)))
         between = np.where(low == high, low, (1 - position % 1) * low + position % 1 * high)
     infinite = np.isinf(values).sum(axis=-1, keepdims=True)
     return np.concatenate(

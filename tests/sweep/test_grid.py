@@ -1,4 +1,5 @@
 import dataclasses
+import enum
 import logging
 import re
 import sys
@@ -250,3 +251,28 @@ def test_a_notebook_gets_one_line_that_is_redrawn(capsys, monkeypatch):
     drawn = capsys.readouterr().err
     assert (drawn.count("\n"), drawn.count("\x1b")) == (1, 0)
     assert "48/48" in drawn.split("\r")[-1]
+
+
+@pytest.mark.parametrize(
+    ("values", "data", "message"),
+    [
+        ([0, 1e-50], 0, "float32 merges"),
+        ([1.0, 1e50], 0, "axis 'a' does not fit float32"),
+        ([1], {"time": np.array([1_700_000_000_000])}, r"data\['time'\] does not fit int32"),
+    ],
+)
+def test_what_32_bits_would_change_is_refused(values, data, message):
+    with jax.enable_x64(False), pytest.raises(ValueError, match=message):
+        rj.sweep.grid(lambda a, data: a, {"a": values}, data=data)
+
+
+@pytest.mark.parametrize("impl", ["rbg", "unsafe_rbg"])
+def test_keys_whose_draws_depend_on_the_batch_are_refused(impl):
+    with pytest.raises(ValueError, match="threefry2x32"):
+        run(key=jax.random.key(0, impl=impl))
+
+
+def test_members_of_a_text_enum_are_labelled_by_their_values():
+    penalty = enum.Enum("Penalty", {"RIDGE": "ridge", "LASSO": "lasso"}, type=str)
+    result = rj.sweep.grid(lambda p: p is penalty.LASSO, {"p": list(penalty)})
+    assert result["value"].to_series().to_dict() == {"ridge": False, "lasso": True}

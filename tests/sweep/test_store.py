@@ -136,6 +136,62 @@ def test_the_fingerprint_sees_arrays_deep_inside_and_not_names(store):
         rj.sweep.grid(made(np.where(table == 2500, 0, table)), {"i": [1, 2]}, store=store)
 
 
+def test_results_that_trade_names_are_another_function(store):
+    rj.sweep.grid(lambda a: {"train": a, "test": a + 1}, {"a": [1]}, store=store)
+    with pytest.raises(ValueError, match="the function differs"):
+        rj.sweep.grid(lambda a: {"test": a, "train": a + 1}, {"a": [1]}, store=store)
+
+
+def test_settings_count_only_where_they_change_results(store):
+    axes = AXES | {("a", "b"): [(1 / 3, 2)]}
+    expected = run(store, axes=axes).load()
+    with np.printoptions(precision=2):
+        xr.testing.assert_identical(run(store, axes=axes), expected)
+    with jax.threefry_partitionable(False), pytest.raises(ValueError, match="partitionable off"):
+        run(store, axes=axes)
+
+
+@pytest.mark.parametrize("reduce", [False, True])
+def test_lost_files_never_read_as_results(store, reduce):
+    result = run(store, reduce=reduce)
+    max(filter(Path.is_file, (store / "b2/c").rglob("*"))).unlink()
+    for opened in (result, rj.sweep.load(store)):
+        assert opened["y"].notnull().all()
+        with pytest.raises(OSError, match="is missing: run the sweep again"):
+            opened["b2"].load()
+    with pytest.warns(RuntimeWarning, match="1 damaged"):
+        result = run(store, reduce=reduce)
+    shutil.rmtree(store)
+    with pytest.raises(OSError, match="is gone"):
+        result.load()
+
+
+def test_an_empty_folder_is_filled_in_place(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setenv("HOME", str(tmp_path))
+    before = tmp_path.stat()
+    run(".")
+    assert (tmp_path.stat().st_ino, tmp_path.stat().st_mode) == (before.st_ino, before.st_mode)
+    assert rj.sweep.load("~")["finished"].all()
+
+
+@pytest.mark.parametrize("renames", [0, 1, 4])
+def test_a_store_whose_making_was_stopped_is_finished(store, monkeypatch, renames):
+    rename, count = Path.rename, iter(range(renames))
+
+    def stopping(self, target):
+        if next(count, None) is None:
+            raise KeyboardInterrupt
+        return rename(self, target)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(Path, "rename", stopping)
+        with pytest.raises(KeyboardInterrupt):
+            run(store)
+    xr.testing.assert_identical(run(store), run())
+    assert not list(store.glob(".*"))
+
+
 @pytest.mark.parametrize("kind", ["folder", "file", "zarr"])
 def test_what_is_not_ours_is_left_alone(tmp_path, kind):
     path = tmp_path / "theirs"
@@ -229,6 +285,17 @@ def test_results_pass_through_little_memory_and_come_back_lazily(store):
     tracemalloc.stop()
     assert peak < result.nbytes / 4
     assert (result["value"].sel(a=377) == 377).all()
+
+
+def test_a_summary_holds_one_result_at_a_time(store):
+    many = lambda key: {f"x{i}": jax.random.uniform(key, (500,)) for i in range(32)}  # noqa: E731
+    result = rj.sweep.grid(many, {}, key=jax.random.key(0), repeats=200, store=store)
+    stored = rj.sweep.load(store)
+    tracemalloc.start()
+    rj.sweep.summary(stored)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert peak < result.nbytes / 2
 
 
 def test_odd_sweeps(tmp_path):
