@@ -17,13 +17,18 @@ _PIXEL = checks.Domain(
 )
 
 
+def has_channels_first(shape: Shape) -> bool:
+    """Whether a batch can only be `(rows, channels, height, width)`."""
+    return len(shape) == 4 and shape[1] in (1, 3) and shape[3] not in (1, 3)
+
+
 def checked_layout(shape: Shape) -> Shape:
     """`(rows, height, width, channels)`. Shapes that are nearly always a slip are refused."""
     if len(shape) not in (3, 4) or 0 in shape:
         raise ValueError(f"{_LAYOUT}, but x has shape {shape}")
     if len(shape) == 3 and shape[2] in (1, 3):
         raise ValueError(f"{_LAYOUT}, but x has shape {shape}; for one image, pass x[None]")
-    if len(shape) == 4 and shape[1] in (1, 3) and shape[3] not in (1, 3):
+    if has_channels_first(shape):
         raise ValueError(f"{_LAYOUT}, but x has shape {shape}; use x.transpose(0, 2, 3, 1)")
     return (*shape, 1)[:4]
 

@@ -33,8 +33,8 @@ def fgsm(
         bounds: `(low, high)`, scalars or arrays that broadcast to a row. `x` must lie within them.
         norm: "linf" or "l2", measured on each row.
         loss: "cross_entropy", which also takes soft labels; "margin", the best wrong logit less the
-            right one; or a function `(outputs, y) -> (rows,)`. On labels, neither of the first two
-            loses its gradient when the softmax saturates.
+            right one; or a function `(outputs, y) -> (rows,)`. Neither of the first two loses its
+            gradient when the softmax saturates. Entries of a gradient that are NaN count as 0.
         targeted: Lower the loss instead, so that `y` is the class to reach.
 
     Example:
@@ -115,6 +115,10 @@ def pgd(
 
         start = threat.draw(start_key) if random_start else threat.x
         point, best = lax.fori_loop(0, steps, step, (start, best))
+        if rival is not None and norm == "l2" and bounds is not None:
+            # Steps along the rim of a ball in a box only approach the best point of a linear lead.
+            found, slope = objective.with_slope(jax.random.fold_in(steps_key, steps), point, rival)
+            point, best = threat.farthest(slope), best.best(found)
         return best.best(objective.at(last_key, point))
 
     runs = checks.checked_count("restarts", restarts) * max(rivals, 1)

@@ -90,22 +90,24 @@ class Objective(NamedTuple):
         return lax.stop_gradient(jnp.where(per_row(self.valid, point), point, jnp.nan))
 
     def _judged(self, x: jax.Array, logits: jax.Array) -> Found:
-        fooled = jnp.zeros(len(x), bool)
         if callable(self.loss):
-            value = self.loss(logits, self.y)
+            value, fooled = self.loss(logits, self.y), jnp.zeros(len(x), bool)
             if value.shape != fooled.shape:
                 raise ValueError(f"loss must give shape {fooled.shape}, but gives {value.shape}")
-        elif self.y.ndim == 2:
-            value = -jnp.sum(self.y * jax.nn.log_softmax(logits), axis=1, where=self.y > 0)
+        elif self.y.ndim == 1:
+            value, fooled = self._on_labels(logits, self.y)
         else:
-            others = jnp.where(
-                jax.nn.one_hot(self.y, logits.shape[1], dtype=bool), -jnp.inf, logits
-            )
-            # The log odds of an error: cross-entropy is its softplus, whose slope underflows.
-            rest = logsumexp(others, axis=1) if self.loss == "cross_entropy" else others.max(axis=1)
-            value = rest - _own(logits, self.y)
-            fooled = is_right(logits, self.y) == self.targeted
+            is_label = self.y.max(axis=1) == 1
+            value, fooled = self._on_labels(logits, self.y.argmax(axis=1))
+            soft = -jnp.sum(self.y * jax.nn.log_softmax(logits), axis=1, where=self.y > 0)
+            value, fooled = jnp.where(is_label, value, soft), is_label & fooled
         return Found(x, -value if self.targeted else value, fooled)
+
+    def _on_labels(self, logits: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
+        others = jnp.where(jax.nn.one_hot(labels, logits.shape[1], dtype=bool), -jnp.inf, logits)
+        # The log odds of an error: cross-entropy is its softplus, whose slope underflows.
+        rest = logsumexp(others, axis=1) if self.loss == "cross_entropy" else others.max(axis=1)
+        return rest - _own(logits, labels), is_right(logits, labels) == self.targeted
 
 
 def is_right(logits: jax.Array, y: jax.Array) -> jax.Array:

@@ -7,7 +7,7 @@ import numpy as np
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.convolutions import fast_convolutions
-from reliability_jax._numerics.images import checked_layout
+from reliability_jax._numerics.images import has_channels_first
 from reliability_jax._numerics.keys import scan_keys
 from reliability_jax.attacks._objective import Found, LogitsFn, Loss, checked_objective
 from reliability_jax.attacks._threat import Bounds, checked_threat, row_sum, unit
@@ -39,8 +39,8 @@ def square(
 
     Args:
         key, logits_fn, y, eps, bounds, norm, loss, targeted, draws: As in `pgd`.
-        x: Images `(rows, height, width[, channels])`; or `(rows, features)`, for which a patch is a
-            run of neighbouring features.
+        x: Images `(rows, height, width[, channels])`, or with 1 or 3 channels first. In any other
+            shape, a patch is a run of neighbouring entries.
         queries: The number of patches to try, each one call of the model.
 
     Example:
@@ -51,9 +51,7 @@ def square(
     threat = checked_threat(x, eps, bounds, norm)
     x, queries = threat.x, checks.checked_count("queries", queries)
     objective = checked_objective(logits_fn, x, y, loss, targeted, draws)
-    rows, height, width, channels = shape = (
-        checked_layout(x.shape) if x.ndim > 2 else (len(x), 1, x.size // len(x), 1)
-    )
+    rows, height, width, channels = shape = _as_images(x).shape
     eps = threat.eps.reshape(rows, 1, 1, 1)
     halvings = np.searchsorted(_HALVINGS, np.arange(queries) / queries)
     areas = _FIRST_SHARE * height * width / 2.0**halvings
@@ -64,11 +62,11 @@ def square(
         return jax.random.rademacher(key, (rows, 1, width, channels), x.dtype)
 
     def tried(key: jax.Array, move: jax.Array) -> Found:
-        return objective.at(key, threat.project(x + move.reshape(x.shape)))
+        return objective.at(key, threat.project(x + _shaped_like(x, move)))
 
     def query(best: Found, key: jax.Array, sides: jax.Array) -> tuple[Found, None]:
         keys = jax.random.split(key, 4)
-        move, patch = (best.point - x).reshape(shape), _patch(keys[0], shape, sides)
+        move, patch = _as_images(best.point - x), _patch(keys[0], shape, sides)
         if norm == "linf":
             move = jnp.where(patch, eps * signs(keys[1]), move)
         else:
@@ -83,6 +81,17 @@ def square(
     plan = jax.random.split(search_key, queries), np.c_[heights, widths]
     found, _ = fast_convolutions(scan_keys)(query, start, *plan)
     return objective.finish(objective.at(clean_key, x).best(found).point)
+
+
+def _as_images(x: jax.Array) -> jax.Array:
+    """`(rows, height, width, channels)`."""
+    if has_channels_first(x.shape):
+        return jnp.moveaxis(x, 1, 3)
+    return x.reshape((*x.shape, 1)[:4] if x.ndim in (3, 4) else (len(x), 1, -1, 1))
+
+
+def _shaped_like(x: jax.Array, images: jax.Array) -> jax.Array:
+    return jnp.moveaxis(images, 3, 1) if has_channels_first(x.shape) else images.reshape(x.shape)
 
 
 def _patch(key: jax.Array, shape: tuple[int, ...], sides: jax.Array) -> jax.Array:

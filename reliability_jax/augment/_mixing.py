@@ -200,6 +200,12 @@ def _soft(x: jax.Array, y: Numbers, outputs_fn: Any, classes: int | None) -> jax
         y = checks.as_array(y)
     if y.shape[:1] != x.shape[:1]:
         raise ValueError(f"x has shape {x.shape}, and y has shape {y.shape}")
+    if classes is not None and y.shape[1:] not in ((), (classes,)):
+        raise ValueError(f"y must have shape (rows,) or (rows, {classes}), but has {y.shape}")
+    if y.shape[1:] == (1,) and not jnp.issubdtype(y.dtype, jnp.floating):
+        raise ValueError(
+            f"y has shape {y.shape}: give labels as y[:, 0], and real targets as floats"
+        )
     if y.ndim > 1 or (classes is None and jnp.issubdtype(y.dtype, jnp.floating)):
         return checks.checked("y", y, checks.FINITE, x.dtype)
     if classes is None and outputs_fn is None:

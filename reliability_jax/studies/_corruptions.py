@@ -15,7 +15,6 @@ from reliability_jax import corrupt, io, metrics
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.images import checked_pixels
 from reliability_jax._numerics.maps import even_chunk
-from reliability_jax._numerics.pytree import as_pytree
 from reliability_jax.predictive import Categorical
 from reliability_jax.predictive._categorical import checked_labels
 from reliability_jax.predictive._targets import logits_of
@@ -71,12 +70,13 @@ def corruption_scores(
     if baseline is not None:
         checks.check_choice("baseline", baseline, [name for name in named if name])
     sources = [_source(key, x, y, name, folder) for name in names]
-    fns = [as_pytree(fn) for fn in named.values()]
     size = even_chunk(len(y), checks.checked_count("batch_size", batch_size))
-    for fn in fns:
+    for fn in named.values():
         checked_labels(y, jax.eval_shape(partial(logits_of, fn), _pixels(x[:1])).shape[1])
 
-    scored = partial(_scores, fns, y, size)
+    # Compiled anew for each study: a model may close over weights that have changed since the last.
+    scorers = [jax.jit(partial(_of_rows, fn)) for fn in named.values()]
+    scored = partial(_scores, scorers, y, size)
     clean = scored(lambda rows: _pixels(x[rows]))
     shifted = np.array([[scored(partial(source, s)) for s in _SEVERITIES] for source in sources])
     shifted = shifted.transpose(2, 3, 0, 1)
@@ -88,8 +88,9 @@ def corruption_scores(
     if baseline is not None:
         errors, base = shifted[0], list(named).index(baseline)
         floors = {"clean": clean[0], "baseline_clean": clean[0, base]}
-        result["mce"] = "model", np.asarray(corrupt.mce(errors, errors[base]))
-        relative = corrupt.relative_mce(errors, errors[base], **floors)
+        # Under jit, a model that gives NaN gets NaN, and the others keep their scores.
+        result["mce"] = "model", np.asarray(jax.jit(corrupt.mce)(errors, errors[base]))
+        relative = jax.jit(corrupt.relative_mce)(errors, errors[base], **floors)
         result["relative_mce"] = "model", np.asarray(relative)
     return result if isinstance(models, Mapping) else result.squeeze("model", drop=True)
 
@@ -118,17 +119,16 @@ def _pixels(images: Any) -> jax.Array:
     return checked_pixels(images / np.float32(255) if images.dtype == np.uint8 else images)
 
 
-def _scores(fns: list[Any], y: NDArray[Any], size: int, images_at: Any) -> NDArray[Any]:
+def _scores(scorers: list[Any], y: NDArray[Any], size: int, images_at: Any) -> NDArray[Any]:
     """`(scores, models)`. The last batch repeats a row, since another shape would compile again."""
     batches = np.minimum(np.arange(-(-len(y) // size) * size), len(y) - 1).reshape(-1, size)
     parts = []
     for rows in batches:
         images = images_at(rows)
-        parts.append(np.array([_of_rows(fn, images, y[rows]) for fn in fns]))
+        parts.append(np.array([scorer(images, y[rows]) for scorer in scorers]))
     return np.asarray(_summaries(np.concatenate(parts, axis=2)[..., : len(y)]))
 
 
-@jax.jit
 def _of_rows(fn: LogitsFn, images: jax.Array, y: jax.Array) -> jax.Array:
     predictive = Categorical(logits=logits_of(fn, images))
     confidence, correct = metrics.top_label(predictive, y)

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from oracles import assert_mean
-from scipy.optimize import minimize
+from scipy.optimize import brentq, minimize
 
 import reliability_jax as rj
 from reliability_jax import attacks
@@ -33,11 +33,43 @@ def length(move, norm):
     )
 
 
-@pytest.mark.parametrize("loss", ["cross_entropy", "margin"])
-def test_a_saturated_softmax_keeps_its_gradient(loss):  # ADV-1
+@pytest.mark.parametrize(
+    ("loss", "y"),
+    [
+        ("cross_entropy", [0]),
+        ("margin", [0]),
+        ("cross_entropy", [[1, 0]]),
+        ("cross_entropy", [[0.9, 0.1]]),
+    ],
+)
+def test_a_saturated_softmax_keeps_its_gradient(loss, y):  # ADV-1
     logits = partial(jnp.dot, b=np.float32([[2000, 0], [-1000, 0]]))
-    moved = attacks.fgsm(logits, np.float32([[0.75, 0.5]]), [0], eps=0.1, loss=loss)
-    np.testing.assert_allclose(moved, [[0.65, 0.6]], 1e-6)
+    moved = attacks.fgsm(logits, np.float32([[0.75, 0.5]]), y, eps=0.1, loss=loss)
+    # A soft label's loss grows as the model gets surer still.
+    np.testing.assert_allclose(moved, [[0.85, 0.4] if y == [[0.9, 0.1]] else [0.65, 0.6]], 1e-6)
+
+
+def test_one_hot_rows_are_attacked_as_their_labels():
+    attack = partial(attacks.pgd, KEY, lambda x: 500 * linear(x), X, eps=0.1, steps=5)
+    np.testing.assert_array_equal(attack(np.eye(4)[Y]), attack(Y))
+
+
+def test_rivals_reach_the_best_point_of_a_ball_in_a_box():
+    rng = np.random.default_rng(1)
+    x, w = rng.uniform(0, 1, (1, 200)) ** 4, rng.standard_normal(200)
+    point = lambda t: np.clip(x + t * w, 0, 1)  # noqa: E731
+    best = point(brentq(lambda t: np.linalg.norm(point(t) - x) - 4, 0, 10))
+    logits = lambda x: jnp.c_[0 * x[:, 0], x @ w]  # noqa: E731
+    moved = attacks.pgd(KEY, logits, x, [0], eps=4.0, norm="l2", bounds=(0, 1), rivals=1)
+    np.testing.assert_allclose(moved, best, atol=1e-9)
+
+
+@pytest.mark.parametrize("shape", [(3, 2, 4), (8, 3), (2, 2, 3, 2)])
+def test_square_takes_any_layout_that_the_model_does(shape):
+    x, w = np.zeros((1, *shape)), np.random.default_rng(1).standard_normal(24)
+    logits = lambda x: jnp.c_[0 * x.reshape(1, -1)[:, 0], x.reshape(1, -1) @ w]  # noqa: E731
+    moved = attacks.square(KEY, logits, x, [0], eps=0.1)
+    np.testing.assert_allclose(moved.ravel(), 0.1 * np.sign(w))
 
 
 @pytest.mark.parametrize("norm", ["linf", "l2"])

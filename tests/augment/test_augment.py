@@ -146,6 +146,13 @@ def test_a_whole_chain_trains(method):
     assert info.losses[-1] < info.losses[0]
 
 
+@pytest.mark.parametrize("classes", [3, None])
+@pytest.mark.parametrize("mix", [augment.mixup, augment.cutmix])
+def test_a_column_of_labels_is_not_averaged(mix, classes):
+    with pytest.raises(ValueError, match="shape"):
+        mix(KEY, IMAGES, LABELS[:, None], classes=classes)
+
+
 def test_training_names_a_wrong_range_or_option():
     problem = KEY, rj.bnn.mlp(3), rj.bnn.Categorical()
     with pytest.raises(ValueError, match="between 0 and 1"):

@@ -56,3 +56,17 @@ def test_the_official_layout_is_read_and_checked(tmp_path):
     (tmp_path / "fog.npy").write_bytes((tmp_path / "spatter.npy").read_bytes()[:-9])
     with pytest.raises(ValueError, match=r"fog\.npy is not a whole"):
         rj.io.read_corrupted(tmp_path, "fog")
+
+
+def test_a_model_is_scored_with_the_weights_that_it_has_now():
+    signs = [1]
+    changing = lambda x: signs[0] * model(x)  # noqa: E731
+    for signs[0], error in [(1, 0), (-1, 1)]:
+        result = rj.studies.corruption_scores(KEY, changing, X, Y, corruptions="brightness")
+        assert result["clean_error"] == error
+
+
+def test_a_model_that_gives_nan_spoils_only_its_own_scores():
+    models = {"base": model, "diverged": lambda x: np.nan * model(x)}
+    result = rj.studies.corruption_scores(KEY, models, X, Y, baseline="base", corruptions="fog")
+    np.testing.assert_allclose(result[["mce", "relative_mce"]].to_array(), [[1, np.nan]] * 2, 1e-6)
