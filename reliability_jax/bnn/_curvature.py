@@ -11,6 +11,7 @@ from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.maps import sum_chunks
 from reliability_jax._numerics.memory import default_batch_size
 from reliability_jax.bnn._last_layer import LastLayer
+from reliability_jax.bnn._likelihoods import _Real
 from reliability_jax.bnn._network import of_row
 from reliability_jax.bnn._problem import Problem, Weights
 
@@ -54,6 +55,10 @@ def gauss_newton(
         out, features = layer.run(apply, params, state, row)
         return features * shown, *information(out, shown)
 
+    def real_last_layer_roots(row: jax.Array, shown: jax.Array) -> jax.Array:
+        features, d, _ = of_last_layer(row, shown)
+        return jnp.kron(features[None], jnp.diag(jnp.sqrt(d)))
+
     def of_all(row: jax.Array, shown: jax.Array) -> jax.Array:
         """Rows R with R'R = J'FJ. This root of F holds for u = 0, and for u = d summing to 1."""
         flat, unravel = ravel_pytree(params)
@@ -77,6 +82,16 @@ def gauss_newton(
         return Curvature(jnp.outer(first, second) / problem.rows, (left, right))
     shape = total.shape[: total.ndim // 2]
     values, basis = _eigen(jax.lax.collapse(jax.lax.collapse(total, len(shape)), 0, len(shape)))
+
+    def rotated_sums(fresh: jax.Array, x: jax.Array, shown: jax.Array) -> jax.Array:
+        roots = jax.vmap(of_all if layer is None else real_last_layer_roots)(x, fresh & shown)
+        rotated = matmul(jax.lax.collapse(roots, 0, 2), basis)
+        return matmul(rotated.T, rotated)
+
+    # A small noise makes G so large that float32 rounds its flat directions by more than the prior.
+    if isinstance(problem.likelihood, _Real) and values.dtype != jnp.float64:
+        again = sum_chunks(rotated_sums, problem.x, problem.shown, size=size)
+        values, basis = _refined(values, basis, again)
     return Curvature(values.reshape(shape), (basis,))
 
 
@@ -94,3 +109,15 @@ def _last_layer_sums(form: str, features: jax.Array, d: jax.Array, u: jax.Array)
 def _eigen(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
     values, basis = jnp.linalg.eigh(matrix)
     return jnp.maximum(values, 0), basis
+
+
+def _refined(values: jax.Array, basis: jax.Array, again: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The small eigenvalues anew, from the matrix summed `again` in this basis, less the large."""
+    limit = jnp.finfo(values.dtype).eps ** 0.5 * values[-1]
+    small = values < limit
+    # The large directions get a value that keeps them last, and apart from the rest.
+    block = jnp.where(
+        small[:, None] & small[None], again, jnp.diag(jnp.full_like(values, 2 * limit))
+    )
+    finer, turn = _eigen(block)
+    return jnp.where(small, finer, values), jnp.where(small[None], matmul(basis, turn), basis)

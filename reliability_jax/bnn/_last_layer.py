@@ -76,11 +76,17 @@ class LastLayer:
         return out, jnp.concatenate([features, *(b[:1] for b in bias)])
 
     def gives_the_outputs(self, apply: Any, params: Any, state: Any, row: jax.Array) -> jax.Array:
-        """Whether nothing follows it but a constant factor or offset."""
+        """Whether nothing follows it but an offset, or one constant factor for all outputs."""
         fn, own = self._with_own(apply, params, state, row), self.own(params)
         # A linear layer has the same slope wherever its weights are.
         near, far = (jax.jvp(fn, ([scale * w for w in own],), (own,))[1] for scale in (1, 3))
-        return abs(near - far).max() <= 1e-3 * abs(near).max()
+        out, features = self.run(apply, params, state, row)
+        # And each output reads the same features, through its own weights alone.
+        blend = jnp.sqrt(1 + jnp.arange(len(out), dtype=out.dtype))
+        matrix, *bias = jax.vjp(fn, own)[1](blend)[0]
+        sides = [m for m in (matrix, matrix.T) if m.shape[1] == len(out)]
+        alike = [_close(jnp.vstack([m, *bias]), jnp.outer(features, blend)) for m in sides]
+        return _close(near, far) & jnp.array(alike).any()
 
     def _with_own(self, apply: Any, params: Any, state: Any, row: jax.Array) -> Any:
         leaves, structure = jax.tree.flatten(params)
@@ -91,3 +97,7 @@ class LastLayer:
             return of_row(apply, jax.tree.unflatten(structure, changed), state, row)
 
         return fn
+
+
+def _close(first: jax.Array, second: jax.Array) -> jax.Array:
+    return abs(first - second).max() <= 1e-3 * abs(first).max()

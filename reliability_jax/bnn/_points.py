@@ -1,7 +1,9 @@
 """Methods that are trained networks and no more."""
 
+import re
+from collections.abc import Callable
 from functools import partial
-from typing import Unpack
+from typing import Any, Unpack
 
 import jax
 
@@ -55,7 +57,8 @@ def ensemble(
 ) -> tuple[Members, TrainingInfo]:
     """A deep ensemble: `members` runs of `single`, side by side, each with its own key.
 
-    Given `params`, they share that start and differ only through their batches.
+    Given `params`, they share that start and differ only through their batches. If nothing would
+    set them apart, it raises.
 
     Example:
         >>> key, x = jax.random.key(0), jnp.linspace(-1, 1, 50)
@@ -64,7 +67,12 @@ def ensemble(
         ((5, 50), (5,))
     """
     problem = checked_problem(network, likelihood, x, y, training, retrain=True)
-    return _fit(key, problem, checks.checked_count("members", members), False)
+    if checks.checked_count("members", members) > 1 and not _members_differ(problem):
+        raise ValueError(
+            "the members would all be the same, with one start and one batch of all rows: leave "
+            "out params=, give the adapter rebuild=, or lower batch_size"
+        )
+    return _fit(key, problem, int(members), False)
 
 
 def dropout(
@@ -89,15 +97,26 @@ def dropout(
         (20, 50)
     """
     problem = checked_problem(network, likelihood, x, y, training, retrain=False)
-
-    def program(key: jax.Array, on: bool) -> jax.Array:
-        weights, state = problem.start(jax.random.key(0))
-        return of_row(network.apply, weights.params, state, problem.x[0], key if on else None)
-
-    lengths = {len(jax.make_jaxpr(partial(program, on=on))(key).eqns) for on in (True, False)}
-    if len(lengths) == 1:
+    if not _has_dropout(problem):
         raise ValueError("the network has no dropout: give it some, as in mlp(..., dropout=0.1)")
     return _fit(key, problem, checks.checked_count("members", members), True)
+
+
+def _members_differ(problem: Problem) -> bool:
+    if problem.batch_size < len(problem.x) or problem.transform is not None:
+        return True
+    return (problem.params is None and _is_random(problem.start)) or _has_dropout(problem)
+
+
+def _has_dropout(problem: Problem) -> bool:
+    weights, state = jax.eval_shape(problem.start, jax.random.key(0))
+    return _is_random(partial(of_row, problem.network.apply), weights.params, state, problem.x[0])
+
+
+def _is_random(fn: Callable[..., Any], *arguments: Any) -> bool:
+    """Whether `fn(*arguments, key)` draws numbers. Splitting a key, as adapters do, draws none."""
+    program = jax.make_jaxpr(fn)(*arguments, jax.random.key(0))
+    return re.search("random_(bits|gamma)", str(program)) is not None
 
 
 @partial(jax.jit, static_argnums=(2, 3))

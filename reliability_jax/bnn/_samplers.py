@@ -18,7 +18,7 @@ from reliability_jax.bnn._fitted import Members
 from reliability_jax.bnn._likelihoods import Likelihood
 from reliability_jax.bnn._network import Network, outputs
 from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem
-from reliability_jax.bnn._training import TrainingInfo, fit_point
+from reliability_jax.bnn._training import TrainingInfo, fit_point, stayed_near
 from reliability_jax.infer._info import Info, verdict
 from reliability_jax.infer._target import log_density
 from reliability_jax.joint import LogJoint
@@ -31,6 +31,8 @@ _POWER_STEPS = 12
 @dataclass(frozen=True, eq=False)
 class SamplerInfo(Info):
     """The report of `sgmcmc` and `mcmc`. `ok` is for each chain, and false if it blew up.
+
+    That is, if its draws are not finite, or their loss is far above that of its start.
 
     Chains in a network rarely mix, so that is measured but fails nothing. It is measured in the
     outputs at some training rows, since weights that differ can give the same function.
@@ -173,7 +175,13 @@ def _sharpness(key: jax.Array, problem: Problem, joint: LogJoint) -> jax.Array:
 def _fit(
     key: jax.Array, problem: Problem, numbers: Any, sampler: Any, settings: Any, chains: int
 ) -> tuple[Members, SamplerInfo]:
-    watched = problem.x[:: max(len(problem.x) // _WATCHED_ROWS, 1)]
+    stride = max(len(problem.x) // _WATCHED_ROWS, 1)
+    watched, targets = problem.x[::stride], problem.y[::stride]
+    heat = 1 if numbers is None else jnp.maximum(numbers[0], 1)
+
+    def loss(out: jax.Array, weights: Weights) -> jax.Array:
+        fit = problem.likelihood._log_prob(out, weights.noise, targets).mean()
+        return -(fit + problem.log_prior(weights) / problem.rows) / heat
 
     def chain(key: jax.Array) -> Any:
         train_key, chain_key = jax.random.split(key)
@@ -185,7 +193,11 @@ def _fit(
         values = map_bounded(
             lambda params: outputs(problem.network.apply, params, state, watched), drawn.params
         )
-        blew_up = trained.problems["diverged"] | ~all_finite((drawn, values))
+        first = loss(outputs(problem.network.apply, start.params, state, watched), start)
+        # Typical draws lie half a nat below the mode for each weight.
+        typical = sum(leaf.size for leaf in jax.tree.leaves(start)) / 2 / problem.rows
+        near = stayed_near(first, jax.vmap(loss)(values, drawn).mean() - typical)
+        blew_up = trained.problems["diverged"] | ~all_finite((drawn, values)) | ~near
         checked = verdict(not_finite=trained.problems["not_finite"], diverged=blew_up)
         return drawn, state, values[..., 0], checked, trained, getattr(info, "divergences", None)
 

@@ -134,14 +134,19 @@ def train(
         else:
             last = lax.while_loop(patient, epoch, last)
         last_loss = last.losses[last.epoch - 1]
-    sound = all_finite((last.free, last.state)) & (
-        last_loss <= first_loss + 10 + 9 * abs(first_loss)
-    )
+    sound = all_finite((last.free, last.state)) & stayed_near(first_loss, last_loss)
     invalid = jnp.isnan(first_loss + problem.learning_rate + problem.x.sum() + problem.y.sum())
+    if best is not None:  # no epoch would ever beat a first score of NaN
+        invalid |= jnp.isnan(best[0])
     kept = last.best[1:] if last.best else (last.epoch, last.free, last.state)
     held_out = last.validation_losses if last.best else None
     checked = verdict(not_finite=invalid, diverged=~sound)
     return kept[1], kept[2], TrainingInfo(*checked, last.losses, held_out, kept[0])
+
+
+def stayed_near(first: jax.Array, last: jax.Array) -> jax.Array:
+    """Whether a loss for each row has not ended far above where it began."""
+    return last <= first + 10 + 9 * abs(first)
 
 
 def _order(key: jax.Array, rows: int, steps: int, size: int) -> jax.Array | None:

@@ -23,6 +23,7 @@ from reliability_jax.predictive import Categorical, Mixture
 from reliability_jax.predictive._categorical import checked_labels
 
 _MOST_STEPS = 100
+_MOST_ROUNDING = 0.25  # the bound on a logit's, at which probabilities are off by about 0.01
 # The trapezoid rule, which stays accurate where a wide normal makes the sigmoid a step.
 _NODES = np.linspace(-6, 6, 201)
 
@@ -94,7 +95,8 @@ def _fit_one(prior: jax.Array, X: jax.Array, y: jax.Array) -> tuple[Latent, jax.
     coefficients = found + _newton_step(prior, y, found)
     scales, factor = _curvature(prior, matmul(prior, coefficients))
     evidence = _log_posterior(prior, y, coefficients) - jnp.log(jnp.diagonal(factor)).sum()
-    return Latent(X, coefficients, factor, scales), evidence, settled
+    rounding = jnp.finfo(y.dtype).eps * matmul(abs(prior), abs(found)).max()
+    return Latent(X, coefficients, factor, scales), evidence, settled & (rounding < _MOST_ROUNDING)
 
 
 def _mode(prior: jax.Array, y: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -7,6 +7,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
@@ -38,7 +39,8 @@ def by_evidence(
     """`condition`, or `classify`, at the hyperparameters of a local maximum of the evidence.
 
     L-BFGS runs in their logarithms, from the values given. For regression, the optimum
-    differentiates implicitly. Rows that repeat with equal targets drive the noise to 0: drop them.
+    differentiates implicitly; for classes, differentiating it raises. Rows that repeat with equal
+    targets drive the noise to 0: drop them.
 
     Args:
         kernel, X, y, prior_mean, jitter, inducing: As in `condition`.
@@ -63,8 +65,8 @@ def by_evidence(
         kernel, noise, *data = checked_problem(
             kernel, X, y, noise_std, prior_mean, jitter, inducing
         )
-    elif inducing is not None:
-        raise ValueError("inducing points are for regression")
+    elif inducing is not None or not all(np.isscalar(v) and v == 0 for v in (prior_mean, jitter)):
+        raise ValueError("inducing, prior_mean and jitter are for regression")
     else:
         (kernel, *data), noise = checked_classes(kernel, X, y, classes), None
     start = {"kernel": kernel, "noise_std": noise}
@@ -89,6 +91,7 @@ def _search(
     zeros, unravel = ravel_pytree([0 * x if f else None for x, f in zip(leaves, free, strict=True)])
 
     def fit(logs: jax.Array) -> Any:
+        logs = logs.astype(zeros.dtype)  # with x64, the line search widens them
         moved = [
             x if s is None else x * jnp.exp(s) for x, s in zip(leaves, unravel(logs), strict=True)
         ]
@@ -101,7 +104,23 @@ def _search(
         return jnp.sum((logs / width) ** 2) / 2 - fit(logs).log_evidence
 
     logs, taken = lbfgs(loss, lax.stop_gradient(zeros), steps, tolerance)
-    # Classification has first derivatives only, and its optimum would need the second.
-    best = fit(logs if start["noise_std"] is None else implicit_minimum(loss, logs))
+    if start["noise_std"] is None:
+        best = fit(_without_derivative(logs, (start, data, width)))
+    else:
+        best = fit(implicit_minimum(loss, logs))
     ok, problems = verdict(**best.problems, out_of_steps=taken >= steps)
     return replace(best, ok=ok, problems=problems)
+
+
+@jax.custom_jvp
+def _without_derivative(optimum: jax.Array, inputs: Any) -> jax.Array:
+    """Classification has first derivatives only, and its optimum would need the second."""
+    return optimum
+
+
+@_without_derivative.defjvp
+def _(primals: Any, tangents: Any) -> Any:
+    raise TypeError(
+        "by_evidence has no derivative for classes: choose the kernel first, and "
+        "differentiate classify"
+    )

@@ -7,11 +7,17 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.scipy.linalg import solve_triangular
+from jax.scipy.linalg import cho_solve, solve_triangular
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
-from reliability_jax._numerics.linalg import cholesky, lower_solve, matmul, with_diagonal
+from reliability_jax._numerics.linalg import (
+    cholesky,
+    lower_inverse,
+    lower_solve,
+    matmul,
+    with_diagonal,
+)
 from reliability_jax._numerics.maps import sum_chunks
 from reliability_jax.gp._kernels import Kernel, cast, checked_inputs
 from reliability_jax.gp._latent import Latent, rows_at_once
@@ -29,32 +35,71 @@ def inducing_points(kernel: Kernel, X: Numbers, count: int) -> jax.Array:
     inputs = checked_inputs("X", X, checks.float_dtype(X))
     if checks.checked_count("count", count) > len(inputs):
         raise ValueError(f"count is {count}, but X has only {len(inputs)} rows")
-    return _pivots(*lax.stop_gradient((cast(kernel, inputs.dtype), inputs)), count)
+    return inputs[_pivots(*lax.stop_gradient((cast(kernel, inputs.dtype), inputs)), count)]
 
 
 def condition_on_points(
     kernel: Kernel, X: jax.Array, y: jax.Array, points: jax.Array, variance: jax.Array
-) -> tuple[Latent, jax.Array]:
-    """The posterior, and the lower bound on the log evidence. Memory is free of the rows."""
+) -> tuple[Latent, jax.Array, jax.Array]:
+    """The posterior, the lower bound on the log evidence, and whether rounding outweighs the noise.
+
+    It is ridge regression on whitened features, in memory that is free of the rows. Their Gram
+    matrix would round the prior away, so a rough first pass only gives the second its coordinates.
+    """
+    # In any other order, the factor of points that lie close together has a derivative of noise.
+    points = points[_pivots(*lax.stop_gradient((kernel, points)), len(points))]
     prior, count = kernel._matrix(points, points), len(points)
+    rounding = (32 + 2 * count) * jnp.finfo(y.dtype).eps
     # Inducing values with a little noise of their own still give a valid bound.
-    slack = (32 + 2 * count) * jnp.finfo(y.dtype).eps * jnp.diagonal(prior).max()
+    slack = rounding * jnp.diagonal(prior).max()
     factor = cholesky(with_diagonal(prior, slack))
+    given = kernel, points, factor, X, y, variance
+    rough, guess = _rough_fit(*lax.stop_gradient(given), rounding)
 
     @jax.checkpoint
     def sums(fresh: jax.Array, X: jax.Array, y: jax.Array) -> tuple[jax.Array, ...]:
-        features = lower_solve(factor, kernel._matrix(points, X)) * fresh[None]
-        lost = jnp.sum(fresh * kernel._diagonal(X) - jnp.sum(features**2, axis=0))
-        return matmul(features, features.T), matmul(features, y), lost
+        features = _features(kernel, points, factor, X, fresh)
+        lost = fresh * kernel._diagonal(X) - jnp.sum(features**2, axis=0)
+        level, left = lower_solve(rough, features), fresh * y - matmul(guess, features)
+        return matmul(level, level.T), matmul(level, left), jnp.sum(left**2 + lost)
 
-    gram, moment, lost = sum_chunks(sums, X, y, size=rows_at_once(points))
-    inner = cholesky(with_diagonal(gram / variance, 1))
-    white = lower_solve(inner, moment) / variance
-    weights = solve_triangular(inner, white, lower=True, trans="T")
-    misfit = (jnp.sum(y**2) + lost) / variance - jnp.sum(white**2)
+    gram, moment, squares = sum_chunks(sums, X, y, size=rows_at_once(points))
+    inverse = lower_inverse(rough)
+    rest = cholesky(gram / variance + matmul(inverse, inverse.T))
+    inner = matmul(rough, rest)
+    white = lower_solve(rest, moment / variance - matmul(inverse, guess))
+    weights = guess + solve_triangular(inner, white, lower=True, trans="T")
+    misfit = squares / variance + jnp.sum(guess**2) - jnp.sum(white**2)
     volume = len(y) * jnp.log(2 * math.pi * variance) + 2 * jnp.log(jnp.diagonal(inner)).sum()
     coefficients = solve_triangular(factor, weights, lower=True, trans="T")
-    return Latent(points, coefficients, factor, inner=inner), -(misfit + volume) / 2
+    latent = Latent(points, coefficients, factor, inner=inner)
+    return latent, -(misfit + volume) / 2, slack > variance
+
+
+def _features(
+    kernel: Kernel, points: jax.Array, factor: jax.Array, X: jax.Array, fresh: jax.Array
+) -> jax.Array:
+    return lower_solve(factor, kernel._matrix(points, X)) * fresh[None]
+
+
+def _rough_fit(
+    kernel: Kernel,
+    points: jax.Array,
+    factor: jax.Array,
+    X: jax.Array,
+    y: jax.Array,
+    variance: jax.Array,
+    rounding: float,
+) -> tuple[jax.Array, jax.Array]:
+    """The precision's factor and the weights, under a prior that is tight enough to be factored."""
+
+    def sums(fresh: jax.Array, X: jax.Array, y: jax.Array) -> tuple[jax.Array, ...]:
+        features = _features(kernel, points, factor, X, fresh)
+        return matmul(features, features.T) / variance, matmul(features, y) / variance
+
+    gram, moment = sum_chunks(sums, X, y, size=rows_at_once(points))
+    rough = cholesky(with_diagonal(gram, 1 + rounding * jnp.diagonal(gram).max()))
+    return rough, cho_solve((rough, True), moment)
 
 
 @partial(jax.jit, static_argnames="count")
@@ -70,4 +115,4 @@ def _pivots(kernel: Kernel, X: jax.Array, count: int) -> jax.Array:
         return ((left - column**2).at[row].set(-jnp.inf), factor.at[index].set(column)), row
 
     start = variances, jnp.zeros((count, len(X)), X.dtype)
-    return X[lax.scan(pick, start, jnp.arange(count))[1]]
+    return lax.scan(pick, start, jnp.arange(count))[1]

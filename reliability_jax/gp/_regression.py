@@ -43,6 +43,7 @@ class Regression(Info):
     prior_mean: jax.Array
     _latent: Latent
     _targets: jax.Array | None
+    _jitter: jax.Array
 
     def predict(self, X: Numbers) -> Normal:
         """Each row's next observation, noise included; the function's own variance is epistemic."""
@@ -143,13 +144,15 @@ def fit_regression(
         covariance = with_diagonal(kernel._matrix(X, X), variance)
         factor = cholesky(covariance)
         latent = Latent(X, cho_solve((factor, True), centred), factor)
-        log_evidence = _log_normal(covariance, centred)
+        log_evidence, too_fine = _log_normal(covariance, centred), jnp.asarray(False)
     else:
-        latent, log_evidence = condition_on_points(kernel, X, centred, points, variance)
+        latent, log_evidence, too_fine = condition_on_points(kernel, X, centred, points, variance)
     invalid = jnp.isnan(variance + centred.sum() + kernel._diagonal(X).sum() + X.sum())
-    checked = verdict(not_finite=invalid, singular=~jnp.isfinite(log_evidence))
+    checked = verdict(not_finite=invalid, singular=too_fine | ~jnp.isfinite(log_evidence))
     targets = y if points is None else None
-    return Regression(*checked, log_evidence, kernel, noise_std, prior_mean, latent, targets)
+    return Regression(
+        *checked, log_evidence, kernel, noise_std, prior_mean, latent, targets, jitter
+    )
 
 
 @jax.custom_jvp
@@ -193,6 +196,6 @@ def _sample(fit: Regression, X: jax.Array, noise: jax.Array) -> jax.Array:
 
 def _leave_one_out(fit: Regression) -> Normal:
     variance = 1 / jnp.sum(lower_inverse(fit._latent.factor) ** 2, axis=0)
-    epistemic = jnp.maximum(variance - fit.noise_std**2, 0)
+    epistemic = jnp.maximum(variance - fit._jitter - fit.noise_std**2, 0)
     mean = fit._targets - fit._latent.coefficients * variance  # type: ignore[operator]
-    return Normal(mean, jnp.sqrt(variance), epistemic_variance=epistemic)
+    return Normal(mean, jnp.sqrt(epistemic + fit.noise_std**2), epistemic_variance=epistemic)

@@ -48,7 +48,8 @@ _ADVICE = {
         None,
         max,
         "The outputs are not linear in the layer that was taken for the last. Name it with "
-        "last_layer=, remove a final activation or softmax, or use subset='all'.",
+        "last_layer=, remove a final activation or whatever mixes or rescales single outputs, or "
+        "use subset='all'.",
     ),
     "rhat": (
         "rhat",

@@ -113,3 +113,11 @@ def test_ensembles_start_apart_and_learn_the_statistics(case):
     fitted, info = bnn.ensemble(KEY, *problem, members=2, epochs=400, learning_rate=0.03)
     assert rj.metrics.rmse(fitted.predict(KEY, X + 5), Y) < Y.std() / 3
     assert info.ok.all()
+
+
+def test_a_module_without_chance_is_refused_where_chance_is_the_method():
+    network, _ = bnn.from_equinox(eqx.nn.MLP(4, 1, 8, 1, key=KEY))
+    with pytest.raises(ValueError, match="has no dropout"):
+        bnn.dropout(KEY, network, bnn.Gaussian(), X, Y)
+    with pytest.raises(ValueError, match="rebuild="):
+        bnn.ensemble(KEY, network, bnn.Gaussian(), X, Y)

@@ -106,3 +106,42 @@ def test_inf_8_the_compiled_predictions_hold_little_at_once():
         )
 
     assert planned_bytes(many_classes, x[:16]) < 1e9
+
+
+@pytest.mark.parametrize(
+    ("after", "ok"),
+    [
+        (lambda out: 2 * out + 1, True),
+        (lambda out: out * np.array([[0.3, 1, 3]]), False),
+        (lambda out: out - out[:, :1], False),
+    ],
+)
+def test_only_a_common_factor_may_follow_the_last_layer(after, ok):
+    plain = bnn.mlp(3, ())
+
+    def apply(*arguments, **options):
+        return after(plain.apply(*arguments, **options)[0]), None
+
+    _, info = bnn.laplace(
+        KEY, bnn.Network(plain.init, apply), bnn.Categorical(), X, LABELS, epochs=0
+    )
+    assert (info.ok, info.problems["not_linear"]) == (ok, not ok)
+
+
+@pytest.mark.parametrize("subset", ["last_layer", "all"])
+def test_a_small_noise_does_not_round_the_prior_away_in_float32(subset):
+    x, new = np.linspace(-1, 1, 2000, dtype="f")[:, None], np.float32([[0], [3]])
+    network = bnn.mlp(1, [20], activation=jnp.tanh)
+    params, _ = network.init(KEY, x)
+    options = {"subset": subset, "params": params, "tune_prior": False}
+    fitted, _ = bnn.laplace(KEY, network, bnn.Gaussian(0.01), x, 0 * x[:, 0], **options)
+    wide = jax.tree.map(np.float64, params)
+    J, far = (
+        dense_jacobians(network, wide, np.float64(r), subset != "all")[:, 0] for r in (x, new)
+    )
+    precision = J.T @ J / 0.01**2 + np.eye(J.shape[1])
+    wanted = np.diag(far @ np.linalg.solve(precision, far.T))
+    within = 10 * np.finfo("f").eps ** 1.5 * np.linalg.cond(precision)
+    found = rj.uncertainty(fitted.predict(KEY, new)).epistemic
+    assert found.dtype == np.float32
+    np.testing.assert_allclose(found, wanted, within)

@@ -131,3 +131,30 @@ def test_refusals(change, message):
     arguments = {"network": bnn.mlp(1, dropout=0.1), "likelihood": bnn.Gaussian(), "x": X, "y": Y}
     with pytest.raises(ValueError, match=message):
         bnn.dropout(KEY, **arguments | change)
+
+
+def test_members_that_nothing_sets_apart_are_refused():  # INF-6
+    network = bnn.mlp(1, [8])
+    with pytest.raises(ValueError, match="all be the same"):
+        bnn.ensemble(KEY, network, bnn.Gaussian(), X[:50], Y[:50], params=network.init(KEY, X)[0])
+
+
+def test_traced_validation_rows_that_are_nan_fail_the_fit():
+    @jax.jit
+    def ok(held_out):
+        options = {"validation": (X[:2], held_out), "epochs": 1}
+        return bnn.single(KEY, bnn.mlp(1, ()), bnn.Gaussian(), X, Y, **options)[1].ok
+
+    assert ok(Y[:2])
+    assert not ok(np.float32([0, np.nan]))
+
+
+@pytest.mark.slow
+def test_a_chain_that_runs_off_but_stays_finite_is_flagged():
+    problem = KEY, bnn.mlp(2, ()), bnn.Categorical(), X, (Y > 0).astype(int)
+    # The prior alone multiplies the weights by more than 1 at each step of this size.
+    for step_size, ok in [(None, True), (5.0, False)]:
+        options = {"method": "sgld", "step_size": step_size, "warmup": 2, "draws": 8, "thin": 1}
+        fitted, info = bnn.sgmcmc(*problem, **options)
+        assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fitted.params))
+        np.testing.assert_array_equal(info.ok, ok)

@@ -1,3 +1,5 @@
+from functools import partial
+
 import jax
 import numpy as np
 import pytest
@@ -69,10 +71,12 @@ def test_regression_against_scikit_learn():
     assert_mean(draws[:, :, None] * draws[:, None], latent)
 
 
-def test_leave_one_out_against_refitting():
+@pytest.mark.parametrize("jitter", [0, 0.01])
+def test_leave_one_out_against_refitting(jitter):
+    fit = partial(gp.condition, KERNEL, noise_std=0.2, jitter=jitter)
     rest = np.array([np.delete(np.arange(40), i) for i in range(40)])
-    fits = jax.vmap(lambda x, y: gp.condition(KERNEL, x, y, noise_std=0.2))(X[rest], Y[rest])
-    refitted, found = fits.predict(X), gp.condition(KERNEL, X, Y, noise_std=0.2).loo()
+    refitted, found = jax.vmap(fit)(X[rest], Y[rest]).predict(X), fit(X, Y).loo()
+    np.testing.assert_allclose(found.variance, np.diag(refitted.variance), 1e-9)
     np.testing.assert_allclose(found.mean, np.diag(refitted.mean), 1e-9)
     np.testing.assert_allclose(found.epistemic_variance, np.diag(refitted.epistemic_variance), 1e-9)
 
@@ -98,6 +102,53 @@ def test_inducing_points_against_the_dense_bound_in_uneven_chunks(monkeypatch):
     assert_gradients(
         lambda z: gp.condition(KERNEL, X, Y, noise_std=0.2, inducing=z).log_evidence, points
     )
+
+
+def dense_sine(rows, noise_std, dtype):
+    """Inputs, targets, and inducing points that lie far closer together than they need to."""
+    rng = np.random.default_rng(1)
+    x = rng.uniform(0, 10, rows)
+    arrays = x, np.sin(x) + noise_std * rng.standard_normal(rows), np.linspace(0, 10, 50)
+    return [array.astype(dtype) for array in arrays]
+
+
+def test_many_precise_rows_keep_their_digits_in_float32():
+    def fit(dtype, noise_std):
+        x, y, points = dense_sine(100_000, noise_std, dtype)
+        return gp.condition(gp.RBF(2.0), x, y, noise_std=noise_std, inducing=points)
+
+    narrow, new = fit(np.float32, 0.03), np.linspace(0, 10, 20)
+    assert narrow.ok
+    # Features that are whitened down to a slack of some eps are good to its root.
+    wanted, within = fit(np.float64, 0.03).predict(new), 5 * np.finfo(np.float32).eps ** 0.5
+    np.testing.assert_allclose(narrow.predict(new).mean, wanted.mean, atol=within)
+    assert "float64" in rj.infer.summary(fit(np.float32, 0.001))
+
+
+def test_crowded_inducing_points_have_the_gradient_of_the_exact_evidence():
+    x, y, points = dense_sine(1000, 0.03, float)
+
+    def evidence(scales, inducing):
+        kernel = gp.RBF(scales[0], amplitude=scales[1])
+        return gp.condition(kernel, x, y, noise_std=0.03, inducing=inducing).log_evidence
+
+    slopes = partial(jax.grad(evidence), np.array([1.5, 0.9]))
+    np.testing.assert_allclose(slopes(points), slopes(None), 1e-2)
+
+
+def test_classes_that_float32_cannot_resolve_are_flagged():
+    kernel, far = gp.Linear() + gp.Constant(), 10 * X + 1000
+    assert gp.classify(kernel, far, LABELS).ok
+    assert not gp.classify(kernel, np.float32(far), LABELS).ok
+
+
+def test_choosing_for_classes_refuses_what_it_cannot_do():
+    choose = partial(gp.by_evidence, gp.RBF(), y=LABELS, classes=2)
+    with pytest.raises(TypeError, match="no derivative for classes"):
+        jax.grad(lambda scale: choose(scale * X).kernel.length_scale)(1.0)
+    for option in ({"prior_mean": -3.0}, {"jitter": 0.1}):
+        with pytest.raises(ValueError, match="are for regression"):
+            choose(X, **option)
 
 
 def test_classification_against_scikit_learn():
