@@ -51,19 +51,21 @@ def create(path: Path, plan: Plan, found: dict[str, Variable], record: dict[str,
     for name in [*found, *plan.labels]:
         if name in (FINISHED, "zarr.json") or name.startswith(("__", ".")) or {*name} & {*"/\\ "}:
             raise ValueError(f"a store cannot hold an axis or a result named {name!r}")
-    making = path / _MAKING
-    making.mkdir(parents=True, exist_ok=True)
-    with filelock.FileLock(making / "lock"):
-        partial, whole = making / "partial", making / "whole"
-        if not (path / "zarr.json").exists():
-            if not whole.exists():
-                _lay_out(
-                    zarr.create_group(partial, zarr_format=3, overwrite=True), plan, found, record
-                )
+    making, last = path / _MAKING, path / "zarr.json"
+    partial, whole = making / "partial", making / "whole"
+    try:
+        making.mkdir(parents=True, exist_ok=True)
+        with filelock.FileLock(making / "lock"):
+            if not whole.exists() and not last.exists():
+                group = zarr.create_group(partial, zarr_format=3, overwrite=True)
+                _lay_out(group, plan, found, record)
                 partial.rename(whole)
-            for part in sorted(whole.iterdir(), key=Path.is_file):  # zarr.json goes last
+            for part in sorted(whole.iterdir(), key=lambda part: part.name == last.name):
                 part.rename(path / part.name)
-    shutil.rmtree(making, ignore_errors=True)  # another writer may be removing it too
+    except OSError:
+        if not last.exists():  # else another writer was first, and has tidied up
+            raise
+    shutil.rmtree(making, ignore_errors=True)
 
 
 def _lay_out(group: Any, plan: Plan, found: dict[str, Variable], record: dict[str, Any]) -> None:

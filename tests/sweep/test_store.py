@@ -1,8 +1,10 @@
 import errno
 import json
 import shutil
+import threading
 import tracemalloc
 import warnings
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
@@ -13,6 +15,7 @@ import xarray as xr
 import zarr
 
 import reliability_jax as rj
+from reliability_jax.sweep import _format
 from reliability_jax.sweep._recorder import Recorder
 
 FIXTURES = Path(__file__).with_name("stores")
@@ -190,6 +193,25 @@ def test_a_store_whose_making_was_stopped_is_finished(store, monkeypatch, rename
             run(store)
     xr.testing.assert_identical(run(store), run())
     assert not list(store.glob(".*"))
+
+
+def test_writers_that_start_together_make_one_store(store, monkeypatch):
+    create, together, one_by_one = _format.create, threading.Barrier(3), threading.Lock()
+
+    def racing(*arguments):
+        together.wait(60)
+        create(*arguments)
+        one_by_one.acquire()  # else all but one would be refused, as the store is being written
+
+    def sweep(_):
+        try:
+            return rj.sweep.grid(lambda a: a * a, {"a": [2, 3]}, store=store)["value"].values
+        finally:
+            one_by_one.release()
+
+    monkeypatch.setattr(_format, "create", racing)
+    with ThreadPoolExecutor(3) as pool:
+        np.testing.assert_array_equal(list(pool.map(sweep, range(3))), [[4, 9]] * 3)
 
 
 @pytest.mark.parametrize("kind", ["folder", "file", "zarr"])
