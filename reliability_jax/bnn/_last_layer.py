@@ -81,8 +81,9 @@ class LastLayer:
         # A linear layer has the same slope wherever its weights are.
         near, far = (jax.jvp(fn, ([scale * w for w in own],), (own,))[1] for scale in (1, 3))
         out, features = self.run(apply, params, state, row)
-        # And each output reads the same features, through its own weights alone.
-        blend = jnp.sqrt(1 + jnp.arange(len(out), dtype=out.dtype))
+        # And each output reads the same features, through its own weights alone. Powers of two pass
+        # unrounded through a network that multiplies in bfloat16.
+        blend = (1 << jnp.arange(len(out)) % 3).astype(out.dtype)
         matrix, *bias = jax.vjp(fn, own)[1](blend)[0]
         sides = [m for m in (matrix, matrix.T) if m.shape[1] == len(out)]
         alike = [_close(jnp.vstack([m, *bias]), jnp.outer(features, blend)) for m in sides]

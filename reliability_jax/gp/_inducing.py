@@ -35,7 +35,8 @@ def inducing_points(kernel: Kernel, X: Numbers, count: int) -> jax.Array:
     inputs = checked_inputs("X", X, checks.float_dtype(X))
     if checks.checked_count("count", count) > len(inputs):
         raise ValueError(f"count is {count}, but X has only {len(inputs)} rows")
-    return inputs[_pivots(*lax.stop_gradient((cast(kernel, inputs.dtype), inputs)), count)]
+    kernel, inputs = lax.stop_gradient((cast(kernel, inputs.dtype), inputs))
+    return inputs[_pivots(kernel, inputs, count)]
 
 
 def condition_on_points(

@@ -112,6 +112,8 @@ def test_inf_8_the_compiled_predictions_hold_little_at_once():
     ("after", "ok"),
     [
         (lambda out: 2 * out + 1, True),
+        # As a TPU's products round, and a network's in mixed precision.
+        (lambda out: jax.lax.reduce_precision(out, 8, 7), True),
         (lambda out: out * np.array([[0.3, 1, 3]]), False),
         (lambda out: out - out[:, :1], False),
     ],

@@ -104,6 +104,10 @@ def test_inducing_points_against_the_dense_bound_in_uneven_chunks(monkeypatch):
     )
 
 
+def test_chosen_points_carry_no_gradient():
+    assert not jax.grad(lambda x: gp.inducing_points(KERNEL, x, 3).sum())(X).any()
+
+
 def dense_sine(rows, noise_std, dtype):
     """Inputs, targets, and inducing points that lie far closer together than they need to."""
     rng = np.random.default_rng(1)
