@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Unpack
+from typing import Any, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -49,6 +49,13 @@ class SamplerInfo(Info):
     divergences: jax.Array | None
 
 
+class _Numbers(NamedTuple):
+    """A sampler's settings that may be traced."""
+
+    temperature: Any = 1.0
+    step_size: Any = None
+
+
 def sgmcmc(
     key: jax.Array,
     network: Network,
@@ -91,7 +98,9 @@ def sgmcmc(
     dtype = problem.prior_std.dtype
     if step_size is not None:
         step_size = checks.checked_scalar("step_size", step_size, checks.POSITIVE, dtype)
-    numbers = checks.checked_scalar("temperature", temperature, checks.POSITIVE, dtype), step_size
+    numbers = _Numbers(
+        checks.checked_scalar("temperature", temperature, checks.POSITIVE, dtype), step_size
+    )
     settings = method, warmup, draws, thin, cycles
     return _fit(key, problem, numbers, _langevin, settings, checks.checked_count("chains", chains))
 
@@ -130,11 +139,13 @@ def mcmc(
     checks.check_choice("method", method, ("mclmc", "nuts"))
     problem = checked_problem(network, likelihood, x, y, training, retrain=False)
     settings = method, warmup or {"mclmc": 5000, "nuts": 300}[method], draws, thin, max_depth
-    return _fit(key, problem, None, _full_batch, settings, checks.checked_count("chains", chains))
+    return _fit(
+        key, problem, _Numbers(), _full_batch, settings, checks.checked_count("chains", chains)
+    )
 
 
 def _langevin(
-    key: jax.Array, problem: Problem, joint: LogJoint, numbers: Any, settings: Any
+    key: jax.Array, problem: Problem, joint: LogJoint, numbers: _Numbers, settings: Any
 ) -> Any:
     (temperature, step_size), (method, warmup, draws, thin, cycles) = numbers, settings
     probe_key, chain_key = jax.random.split(key)
@@ -151,7 +162,9 @@ def _langevin(
     return infer.sghmc(chain_key, joint, step_size=step_size, friction=0.1 / step_size, **options)
 
 
-def _full_batch(key: jax.Array, problem: Problem, joint: LogJoint, _: None, settings: Any) -> Any:
+def _full_batch(
+    key: jax.Array, problem: Problem, joint: LogJoint, _: _Numbers, settings: Any
+) -> Any:
     method, warmup, draws, thin, max_depth = settings
     if method == "nuts":
         return infer.nuts(key, joint, chains=1, warmup=warmup, draws=draws, max_depth=max_depth)
@@ -173,11 +186,11 @@ def _sharpness(key: jax.Array, problem: Problem, joint: LogJoint) -> jax.Array:
 @partial(jax.jit, static_argnums=(3, 4, 5))
 @fast_convolutions
 def _fit(
-    key: jax.Array, problem: Problem, numbers: Any, sampler: Any, settings: Any, chains: int
+    key: jax.Array, problem: Problem, numbers: _Numbers, sampler: Any, settings: Any, chains: int
 ) -> tuple[Members, SamplerInfo]:
     stride = max(len(problem.x) // _WATCHED_ROWS, 1)
     watched, targets = problem.x[::stride], problem.y[::stride]
-    heat = 1 if numbers is None else jnp.maximum(numbers[0], 1)
+    heat = jnp.maximum(numbers.temperature, 1)
 
     def loss(out: jax.Array, weights: Weights) -> jax.Array:
         fit = problem.likelihood._log_prob(out, weights.noise, targets).mean()

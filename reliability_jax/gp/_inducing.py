@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 from jax.scipy.linalg import cho_solve, solve_triangular
+from jax.tree_util import Partial
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
@@ -54,17 +55,17 @@ def condition_on_points(
     # Inducing values with a little noise of their own still give a valid bound.
     slack = rounding * jnp.diagonal(prior).max()
     factor = cholesky(with_diagonal(prior, slack))
-    given = kernel, points, factor, X, y, variance
-    rough, guess = _rough_fit(*lax.stop_gradient(given), rounding)
+    features_of, size = Partial(_features, kernel, points, factor), rows_at_once(points)
+    rough, guess = _rough_fit(*lax.stop_gradient((features_of, X, y, variance)), rounding, size)
 
     @jax.checkpoint
     def sums(fresh: jax.Array, X: jax.Array, y: jax.Array) -> tuple[jax.Array, ...]:
-        features = _features(kernel, points, factor, X, fresh)
+        features = features_of(X, fresh)
         lost = fresh * kernel._diagonal(X) - jnp.sum(features**2, axis=0)
         level, left = lower_solve(rough, features), fresh * y - matmul(guess, features)
         return matmul(level, level.T), matmul(level, left), jnp.sum(left**2 + lost)
 
-    gram, moment, squares = sum_chunks(sums, X, y, size=rows_at_once(points))
+    gram, moment, squares = sum_chunks(sums, X, y, size=size)
     inverse = lower_inverse(rough)
     rest = cholesky(gram / variance + matmul(inverse, inverse.T))
     inner = matmul(rough, rest)
@@ -84,21 +85,15 @@ def _features(
 
 
 def _rough_fit(
-    kernel: Kernel,
-    points: jax.Array,
-    factor: jax.Array,
-    X: jax.Array,
-    y: jax.Array,
-    variance: jax.Array,
-    rounding: float,
+    features_of: Any, X: jax.Array, y: jax.Array, variance: jax.Array, rounding: float, size: int
 ) -> tuple[jax.Array, jax.Array]:
     """The precision's factor and the weights, under a prior that is tight enough to be factored."""
 
     def sums(fresh: jax.Array, X: jax.Array, y: jax.Array) -> tuple[jax.Array, ...]:
-        features = _features(kernel, points, factor, X, fresh)
+        features = features_of(X, fresh)
         return matmul(features, features.T) / variance, matmul(features, y) / variance
 
-    gram, moment = sum_chunks(sums, X, y, size=rows_at_once(points))
+    gram, moment = sum_chunks(sums, X, y, size=size)
     rough = cholesky(with_diagonal(gram, 1 + rounding * jnp.diagonal(gram).max()))
     return rough, cho_solve((rough, True), moment)
 

@@ -92,8 +92,9 @@ def _statistics(values: NDArray[Any], quantiles: Sequence[float]) -> NDArray[Any
     )
     unit = unit_of(values, axis=-1)
     with np.errstate(all="ignore"):
-        mean = np.where(failed, 0, values / unit).sum(axis=-1, keepdims=True) / count
-        squares = np.where(failed, 0, (values / unit - mean) ** 2).sum(axis=-1, keepdims=True)
+        scaled = values / unit
+        mean = np.where(failed, 0, scaled).sum(axis=-1, keepdims=True) / count
+        squares = np.where(failed, 0, (scaled - mean) ** 2).sum(axis=-1, keepdims=True)
         mean, error = unit * mean, unit * np.sqrt(squares / (count * (count - 1)))
         between = np.where(low == high, low, (1 - position % 1) * low + position % 1 * high)
     infinite = np.isinf(values).sum(axis=-1, keepdims=True)
