@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist loadfile
 
-.PHONY: run test test-slow lint docs reproduce benchmark
+.PHONY: run test test-slow lint docs reproduce benchmark accelerator
 
 run: $(VENV)/.has-library
 	$(BIN)/reliability-jax sweep --out results $(ARGS)
@@ -34,6 +34,9 @@ reproduce: $(VENV)/.has-reproduce
 
 benchmark: $(VENV)/.has-benchmark
 	@$(call run_all,scripts/benchmarks)
+
+accelerator: $(VENV)/.has-library
+	$(BIN)/python scripts/benchmarks/accelerator.py $(ARGS)
 
 $(VENV)/.has-library: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11 ...")'

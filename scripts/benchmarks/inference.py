@@ -57,13 +57,18 @@ def numpyro_loop(keys: jax.Array, xs: jax.Array, ys: jax.Array) -> jax.Array:
     return jnp.stack(draws)
 
 
+def data_sets(fits: int) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """A key, inputs and labels for each fit."""
+    rng = np.random.default_rng(0)
+    x = rng.standard_normal((fits, ROWS, FEATURES))
+    scores = (x @ rng.standard_normal((fits, FEATURES, 1)))[..., 0]
+    labels = (scores + rng.logistic(size=scores.shape) > 0).astype(int)
+    return jax.random.split(jax.random.key(0), fits), jnp.asarray(x), jnp.asarray(labels)
+
+
 def main() -> None:
     """Time the two compiled programs in turns, so that both meet the same machine."""
-    rng = np.random.default_rng(0)
-    x = rng.standard_normal((FITS, ROWS, FEATURES))
-    scores = (x @ rng.standard_normal((FITS, FEATURES, 1)))[..., 0]
-    labels = (scores + rng.logistic(size=scores.shape) > 0).astype(int)
-    data = jax.random.split(jax.random.key(0), FITS), jnp.asarray(x), jnp.asarray(labels)
+    data = data_sets(FITS)
     print(machine())
 
     def report(name: str, run: float, compiling: str, draws: jax.Array) -> None:
