@@ -8,6 +8,8 @@ from jax.scipy.linalg import solve_triangular
 
 # An accelerator's default would round the factors to about three digits.
 matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
+# The same for products that others wrote: a user's model, a network, or a sampler's kernel.
+full_precision = partial(jax.default_matmul_precision, "highest")
 
 
 def cholesky(matrix: jax.Array) -> jax.Array:

@@ -10,7 +10,7 @@ from jax import lax
 from jax.scipy.linalg import cho_solve
 from jax.scipy.sparse.linalg import cg
 
-from reliability_jax._numerics.linalg import cholesky
+from reliability_jax._numerics.linalg import cholesky, matmul
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.pytree import all_finite, select
 
@@ -133,7 +133,7 @@ def _solve(times: Callable[[jax.Array], jax.Array], y: jax.Array) -> tuple[jax.A
 
     # cg alone cannot be transposed inside custom_root.
     solution = lax.custom_linear_solve(times, y, iterate, symmetric=True)
-    return solution, jnp.vdot(solution, y) >= 0
+    return solution, matmul(solution, y) >= 0
 
 
 def _rounding(value: jax.Array) -> jax.Array:
@@ -148,7 +148,7 @@ def _newton(f: Objective, x: jax.Array, taken: jax.Array, steps: int) -> Minimum
         trial = x - fraction * move
         (value, gradient), tangents = jax.linearize(jax.value_and_grad(f), trial)
         following, curved = _solve(lambda v: tangents(v)[1], gradient)
-        distance = jnp.sqrt(abs(jnp.vdot(following, gradient)))
+        distance = jnp.sqrt(abs(matmul(following, gradient)))
         falls = value < lowest - _rounding(value)
         better = (count == 0) | (curved & (falls | (distance < last / 2)))
         kept = select(

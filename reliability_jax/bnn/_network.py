@@ -7,6 +7,7 @@ from typing import Any
 import jax
 from jax.tree_util import Partial
 
+from reliability_jax._numerics.linalg import full_precision
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.pytree import as_pytree, register_checked, set_fields
 
@@ -54,8 +55,9 @@ def run(apply: Any, params: Any, state: Any, x: jax.Array, key: Any, train: bool
 
 
 def of_row(apply: Any, params: Any, state: Any, row: jax.Array, key: Any = None) -> jax.Array:
-    """One row's outputs, outside training."""
-    return run(apply, params, state, row[None], key, False)[0][0]
+    """One row's outputs, outside training. Only training may round its products."""
+    with full_precision():
+        return run(apply, params, state, row[None], key, False)[0][0]
 
 
 def outputs(apply: Any, params: Any, state: Any, x: jax.Array, key: Any = None) -> jax.Array:

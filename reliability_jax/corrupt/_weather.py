@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.linalg import full_precision
 from reliability_jax.corrupt._batch import at_level, corrupted
 from reliability_jax.corrupt._filters import streaked, zoomed
 
@@ -88,7 +89,8 @@ def _fog(key: jax.Array, image: jax.Array, level: jax.Array) -> jax.Array:
 
 
 def _grey(image: jax.Array) -> jax.Array:
-    return dm_pix.rgb_to_grayscale(image) if image.shape[2] == 3 else image
+    with full_precision():
+        return dm_pix.rgb_to_grayscale(image) if image.shape[2] == 3 else image
 
 
 def _fractal(key: jax.Array, image: jax.Array, decay: Any) -> jax.Array:

@@ -12,6 +12,7 @@ from jax import lax
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, checked_count
 from reliability_jax._numerics.keys import unchecked
+from reliability_jax._numerics.linalg import full_precision
 from reliability_jax.infer._diagnostics import FEWEST_DRAWS, ChainInfo, diagnose, extended
 from reliability_jax.infer._target import log_density, sampled, starts, widened
 from reliability_jax.infer._warmup import Warmup
@@ -190,6 +191,6 @@ def _run(
         step_size = tuning.step_size.astype(joint.dtype)
         return vectors, diverged, acceptance.mean(), step_size, steps.mean()
 
-    with jax.numpy_rank_promotion("allow"), unchecked(key) as words:
+    with jax.numpy_rank_promotion("allow"), full_precision(), unchecked(key) as words:
         vectors, *rest = jax.vmap(chain)(jax.random.split(words, len(positions)), positions)
     return sampled(joint, vectors), *rest

@@ -11,6 +11,7 @@ from jax import lax
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, checked_count
 from reliability_jax._numerics.keys import unchecked
+from reliability_jax._numerics.linalg import full_precision
 from reliability_jax.infer._diagnostics import FEWEST_DRAWS, ChainInfo, diagnose, extended
 from reliability_jax.infer._target import sampled, starts, widened
 from reliability_jax.infer._whitening import frames, in_frame, plain_frames
@@ -139,6 +140,6 @@ def _run(
         figures = (x.astype(joint.dtype) for x in (errors.mean(), tuned.step_size, tuned.L))
         return vectors, failed.sum(), *figures
 
-    with jax.numpy_rank_promotion("allow"), unchecked(key) as words:
+    with jax.numpy_rank_promotion("allow"), full_precision(), unchecked(key) as words:
         vectors, *rest = jax.vmap(chain)(jax.random.split(words, len(gaussians.loc)), gaussians)
     return sampled(joint, vectors), *rest

@@ -13,7 +13,7 @@ from jax import lax
 from jax.scipy.special import logsumexp
 
 from reliability_jax._numerics.checks import checked_count
-from reliability_jax._numerics.linalg import matmul
+from reliability_jax._numerics.linalg import full_precision, matmul
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.roots import positive_root
 from reliability_jax.infer._importance import resampled
@@ -188,7 +188,7 @@ def _move(
     def sweep(carry: Any) -> Any:
         number, _, current, step_size, moved = carry
         keys = jax.random.split(jax.random.fold_in(key, number), count)
-        with jax.numpy_rank_promotion("allow"):
+        with jax.numpy_rank_promotion("allow"), full_precision():
             current, accepted = map_bounded(partial(one, step_size=step_size), keys, current)
         step_size *= jnp.exp(2 * (accepted.mean(dtype=dtype) - _ACCEPTANCE))
         before, after = ((x - x.mean(0)[None]) / x.std(0)[None] for x in (particles, current))

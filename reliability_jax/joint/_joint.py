@@ -11,6 +11,7 @@ import numpy as np
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.linalg import full_precision
 from reliability_jax._numerics.pytree import static
 from reliability_jax.joint._arguments import Arguments
 from reliability_jax.joint._layout import Layout
@@ -246,7 +247,8 @@ def _raised(power: jax.Array, log_value: jax.Array) -> jax.Array:
 
 @jax.jit
 def _weighted_terms(joint: LogJoint, z: Any) -> Terms:
-    terms = Terms(*(t.astype(joint.dtype) for t in joint._model.terms(joint._arguments, z)))
+    with full_precision():
+        terms = Terms(*(t.astype(joint.dtype) for t in joint._model.terms(joint._arguments, z)))
     rows = terms.rows if joint.mask is None else jnp.where(joint.mask, terms.rows, 0)
     power = joint.likelihood_power
     return terms._replace(

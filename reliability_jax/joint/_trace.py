@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from numpyro import handlers
 
 from reliability_jax._numerics.checks import Shape
+from reliability_jax._numerics.linalg import full_precision
 from reliability_jax.joint._densities import mended
 
 Site: TypeAlias = dict[str, Any]
@@ -28,7 +29,7 @@ def run(
 
     # Without a key of the caller's, only modules that initialise themselves draw numbers.
     seeded = handlers.seed(model, jax.random.key(0) if key is None else key)
-    with handlers.block(), jax.numpy_rank_promotion("allow"):
+    with handlers.block(), full_precision(), jax.numpy_rank_promotion("allow"):
         return handlers.trace(handlers.substitute(seeded, substitute_fn=value)).get_trace(
             **arguments
         )
