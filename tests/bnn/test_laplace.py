@@ -77,7 +77,7 @@ def ones(key, x):
     return jnp.ones((1, 1)), None
 
 
-def test_inf_9_linearised_and_sampled_predictions_differ():
+def test_linearised_and_sampled_predictions_differ():
     problem = bnn.Network(ones, squared), bnn.Gaussian(1.0), [0.0], [1.0]
     options = {"subset": "all", "tune_prior": False, "prior_std": 1e6, "epochs": 0}
     tangent, _ = bnn.laplace(KEY, *problem, **options)
@@ -94,7 +94,7 @@ def planned_bytes(fn, *arguments):
     return jax.jit(fn).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
-def test_inf_8_the_compiled_predictions_hold_little_at_once():
+def test_the_compiled_predictions_hold_little_at_once():
     x = np.linspace(-1, 1, 20_000, dtype=np.float32)
     wide, _ = bnn.vi(KEY, bnn.mlp(1, [256]), bnn.Gaussian(), x[:9], x[:9], epochs=0)
     assert planned_bytes(lambda x: wide.predict(KEY, x, draws=1000, collapse=True), x) < 1e9

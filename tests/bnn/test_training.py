@@ -17,7 +17,7 @@ Y = (np.sin(2 * X[:, 0]) + np.where(X[:, 0] > 0, 0.5, 0.1) * RNG.standard_normal
 )
 
 
-def test_inf_6_members_differ_from_one_start_and_a_key_repeats_them():
+def test_members_differ_from_one_start_and_a_key_repeats_them():
     network = bnn.mlp(1, [8])
     options = {"params": network.init(KEY, X)[0], "members": 4, "epochs": 2}
     first, again = (

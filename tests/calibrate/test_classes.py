@@ -34,14 +34,14 @@ class Given(ClassifierMixin, BaseEstimator):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("gap", [6, 6000, 0.01])
-def test_cal_5_the_temperature_at_any_scale(gap, dtype):
+def test_the_temperature_is_found_at_any_scale(gap, dtype):
     found = calibrate.temperature(rj.Categorical(logits=dtype([[gap, 0]] * 4)), [0, 0, 0, 1])
     np.testing.assert_allclose(found.temperature, gap / np.log(3), 1e3 * np.finfo(dtype).eps)
     assert found.ok
 
 
 @pytest.mark.parametrize("label", [0, 1])
-def test_cal_6_an_optimum_at_a_limit(label):
+def test_an_optimum_at_a_limit_is_finite_and_flagged(label):
     predictive = rj.Categorical(logits=[[6.0, 0]] * 4)
     found = calibrate.temperature(predictive, [label] * 4)
     assert 0 < found.temperature < np.inf
@@ -51,7 +51,7 @@ def test_cal_6_an_optimum_at_a_limit(label):
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize("scale", [1, 1e6])
-def test_cal_7_platt_on_separable_scores(scale, dtype):
+def test_platt_stays_finite_on_separable_scores_at_any_scale(scale, dtype):
     scores = dtype([-2, -1, 1, 3]) * dtype(scale)
     found = calibrate.platt(scores, [0, 0, 1, 1])
     np.testing.assert_allclose(found(scores), [0.233508, 0.342998, 0.605234, 0.818260], 1e-5)
@@ -61,7 +61,7 @@ def test_cal_7_platt_on_separable_scores(scale, dtype):
     assert found.ok
 
 
-def test_cal_8_isotonic_with_ties():
+def test_isotonic_gives_ties_their_weight():
     found = calibrate.isotonic([0.2, 0.2, 0.2, 0.5, 0.8], [1, 0, 1, 0, 1])
     np.testing.assert_allclose(found([0, 0.2, 0.5, 0.8, 1]), [0.5, 0.5, 0.5, 1, 1])
 

@@ -23,7 +23,7 @@ def draw(kind, rows):
     return rj.Normal(x[..., 0], np.exp(x[..., 1] / 2)), x[..., 0] + np.exp(x[..., 2])
 
 
-def test_con_4_ties_are_in_and_a_set_may_be_empty():
+def test_ties_are_in_and_a_set_may_be_empty():
     calibration = rj.Categorical(probs=[[0.875, 0.125, 0], [0.75, 0.25, 0], [0.5, 0.5, 0]])
     conformal = split(calibration, [0, 0, 0], alpha=0.5)
     sets = conformal(rj.Categorical(probs=[[0.75, 0.25, 0], [0.5, 0.25, 0.25]]))
@@ -32,7 +32,7 @@ def test_con_4_ties_are_in_and_a_set_may_be_empty():
     np.testing.assert_array_equal([sets.size, sets.contains([0, 0])], [[1, 0], [1, 0]])
 
 
-def test_con_6_two_tails_need_twice_the_rows():
+def test_two_tails_need_twice_the_rows():
     stated, y = rj.Normal(np.zeros(12), 1), np.arange(1.0, 13)
     assert split(stated, y, alpha=0.1)(stated).upper[0] == 12
     whole = split(stated, y, alpha=0.1, symmetric=False)(stated)

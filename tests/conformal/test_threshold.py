@@ -37,7 +37,7 @@ def test_traced_decimals_give_the_exact_rank_for_every_size():
     np.testing.assert_array_equal(found, np.where(rank > sizes, np.inf, rank))
 
 
-def test_con_5_the_test_row_has_mass_at_infinity():
+def test_the_test_row_has_mass_at_infinity():
     found = threshold([1, 2, 3, 4], 0.25, weights=[4, 3, 1, 1], test_weight=[1, 4])
     np.testing.assert_array_equal(found, [3, np.inf])
 

@@ -8,7 +8,7 @@ import reliability_jax as rj
 
 
 @pytest.mark.parametrize(("dtype", "rtol"), [("f4", 1e-4), ("f8", 1e-6)])
-def test_lin_1_the_null_space_keeps_its_prior(dtype, rtol):
+def test_the_null_space_keeps_its_prior(dtype, rtol):
     X = np.array([[1, 2, 0], [0, 1, 1]], dtype)
     predictive = rj.exact.linear(X, [1, 2], prior_std=2**0.5, noise_std=0.5).predict([[1, 0, 1]])
     parts = rj.uncertainty(predictive)

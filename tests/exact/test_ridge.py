@@ -55,14 +55,14 @@ def test_columns_of_wildly_different_scales(dtype, decades, shape, ridge):
 
 
 @pytest.mark.parametrize(("dtype", "rtol"), [("f4", 1e-4), ("f8", 1e-8)])
-def test_lin_2_years_as_a_column(dtype, rtol):
+def test_a_column_of_years_keeps_its_digits(dtype, rtol):
     t = np.arange(2000, 2021)
     X, y = np.c_[np.ones(21), t].astype(dtype), ((t - 2000) / 2 + t % 2).astype(dtype)
     np.testing.assert_allclose(rj.exact.ridge(X, y, 0), [-999.52381, 0.5], rtol)
 
 
 @pytest.mark.parametrize("dtype", ["i4", "f4", "f8"])
-def test_lin_3_a_rank_deficient_design(dtype):
+def test_a_rank_deficient_design_gets_the_minimum_norm_fit(dtype):
     X, y = np.array([[1, 2], [2, 4], [3, 6]], dtype), np.array([1, 2, 4], dtype)
     reference = [[0.242857, 0.485714], [0.236111, 0.472222]]
     np.testing.assert_allclose(rj.exact.ridge(X, y, [0, 2]), reference, atol=1e-6)
@@ -75,7 +75,7 @@ def test_minimum_norm_is_in_the_callers_units():
     np.testing.assert_allclose(rj.exact.ridge(X, y, 0), np.linalg.pinv(X, rtol=1e-12) @ y, 1e-8)
 
 
-def test_lin_4_the_gradient_at_repeated_singular_values():
+def test_the_gradient_is_right_at_repeated_singular_values():
     gradient = jax.grad(lambda X: rj.exact.ridge(X, [1, 3], 1).sum())(2 * np.eye(2))
     np.testing.assert_allclose(gradient, [[-0.12, -0.44], [-0.04, -0.36]], rtol=1e-12)
 
@@ -92,7 +92,7 @@ def test_gradient_of_the_minimum_norm_fit_along_its_rank():
     assert_gradients(lambda a, b: rj.exact.ridge(a @ b, y, 0), *factors)
 
 
-def test_lin_6_the_rank_cut_off_does_not_grow_with_the_rows():
+def test_the_rank_cut_off_does_not_grow_with_the_rows():
     X = np.tile(np.array([[1, 0.01], [1, -0.01]], "f4"), (500_000, 1))
     y = np.tile(np.array([2, 0], "f4"), 500_000)
     np.testing.assert_allclose(rj.exact.ridge(X, y, 0), [1, 100], rtol=1e-3)

@@ -26,7 +26,7 @@ def kernel_at(logs):
     return gp.Matern52(jax.numpy.exp(logs[1:3]), amplitude=jax.numpy.exp(logs[0]))
 
 
-def test_gp_1_repeated_inputs():
+def test_repeated_inputs_keep_the_evidence_and_its_gradients_finite():
     x, y = np.array([[0.0, 0], [0, 0], [3, 4]]), [1, 0.5, -1]
 
     def evidence(length, x):
@@ -38,7 +38,7 @@ def test_gp_1_repeated_inputs():
     assert np.isfinite(in_x).all()
 
 
-def test_gp_3_almost_no_noise():
+def test_almost_no_noise_fits_or_asks_for_jitter():
     x, y = np.array([0.0, 0, 1]), np.array([1.0, 1, 2])
     fit = gp.condition(gp.RBF(), x, y, noise_std=1e-5)
     predictive = fit.predict([0.5, 0.0])

@@ -29,7 +29,7 @@ def test_against_scikit_learn(kernel, wanted, features):
     assert kernel(a.astype(np.float32)).dtype == np.float32
 
 
-def test_gp_2_near_points_far_from_the_origin():
+def test_near_points_far_from_the_origin_keep_their_distance():
     found = gp.RBF()(np.float32([10000.0]), np.float32([10000.5]))
     np.testing.assert_allclose(found, [[0.882497]], 1e-6)
 

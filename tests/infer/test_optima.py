@@ -34,7 +34,7 @@ def _quadratic(precision, z):
     return -z @ precision @ z / 2
 
 
-def test_inf_2_only_map_leaves_out_the_jacobian():
+def test_only_map_leaves_out_the_jacobian():
     joint = rj.log_joint(poisson, {"y": [2, 0, 1]})
     np.testing.assert_allclose(rj.infer.map_estimate(KEY, joint)[0].params["rate"], 1, 1e-10)
     q, _ = rj.infer.laplace(KEY, joint)
@@ -43,7 +43,7 @@ def test_inf_2_only_map_leaves_out_the_jacobian():
     assert abs(posterior.draws["rate"].mean() - 1.2) < 5 * 6**0.5 / 5 / info.ess**0.5
 
 
-def test_inf_3_laplace_draws_have_the_inverse_hessian():
+def test_laplace_draws_have_the_inverse_hessian():
     q, info = rj.infer.laplace(KEY, quadratic([[4.0, 3.0], [3.0, 3.0]], [1.0, 1.0]))
     covariance = [[1, -1], [-1, 4 / 3]]
     np.testing.assert_allclose(np.cov(q.sample(KEY, 100_000).T), covariance, atol=0.03)
@@ -51,7 +51,7 @@ def test_inf_3_laplace_draws_have_the_inverse_hessian():
     assert info.ok
 
 
-def test_inf_4_a_saddle_is_flagged():
+def test_a_saddle_is_flagged():
     _, info = rj.infer.laplace(KEY, quadratic([[2.0, 0.0], [0.0, -2.0]], [0.0, 0.0]))
     assert not info.ok
     assert "Hessian" in rj.infer.summary(info)

@@ -24,7 +24,7 @@ def flat(z):
 NORMAL = rj.LogJoint.from_functions(standard_normal, None, 2.0)
 
 
-def test_inf_5_sgld_takes_the_textbook_step():
+def test_sgld_takes_the_textbook_step():
     options = {"chains": 20_000, "warmup": 0, "draws": 8, "thin": 1, "step_size": 0.1}
     first = rj.infer.sgld(KEY, NORMAL, **options)[0].draws[:, 0]
     assert_mean(np.c_[first, (first - 1.8) ** 2], [1.8, 0.2])
@@ -41,7 +41,7 @@ def test_gradient_noise_inflates_sgld_as_predicted_and_sghmc_has_no_step_bias():
     assert_mean(np.mean(draws**2, axis=1), 1)
 
 
-def test_inf_6_chains_and_leaves_have_noise_of_their_own_and_follow_the_schedule():
+def test_chains_and_leaves_have_noise_of_their_own_and_follow_the_schedule():
     joint = rj.LogJoint.from_functions(flat, None, {"a": 0.0, "b": 0.0})
     run = partial(rj.infer.sgld, KEY, joint, warmup=0, draws=10_000, thin=1, cycles=2)
 
@@ -57,7 +57,7 @@ def test_inf_6_chains_and_leaves_have_noise_of_their_own_and_follow_the_schedule
     np.testing.assert_array_equal(run(step_size=step_size)[0].draws["a"], draws["a"])
 
 
-def test_inf_7_stuck_chains_are_flagged():
+def test_stuck_chains_are_flagged():
     constant = rj.infer.diagnose(jnp.full((4, 100), 0.3))
     assert np.isnan(constant.rhat)
     assert not constant.ess > 0

@@ -22,7 +22,7 @@ def normal(prior_std=1.0):
 @pytest.mark.parametrize(
     ("rows", "expected"), [(range(5), -13.537840), ([0, 1], -7.287840), ([4], -28.537840)]
 )
-def test_inf_1_elbo_and_its_minibatch_estimates(rows, expected):
+def test_the_elbo_of_a_minibatch_is_scaled_to_all_rows(rows, expected):
     q, joint = rj.GaussianPosterior(normal(), [1.0], 0.5), normal().minibatch(list(rows))
     assert_mean(jax.vmap(lambda key: rj.infer.elbo(key, q, joint, draws=200))(KEYS), expected)
 

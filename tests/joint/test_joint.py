@@ -140,7 +140,7 @@ def test_simulated_data_follows_the_model(joint):
     assert_mean(jax.jit(jax.vmap(moments))(jax.random.split(KEY, 4000)), [1.5, 4, 1])
 
 
-def test_sco_5_a_student_t_site_at_large_df_in_float32():
+def test_a_student_t_site_at_large_df_keeps_its_digits_in_float32():
     def model(y, df):
         numpyro.sample("y", dist.StudentT(df, numpyro.sample("loc", dist.Normal())), obs=y)
 

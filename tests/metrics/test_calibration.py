@@ -20,14 +20,14 @@ def two_classes(p, dtype=float):
     return rj.Categorical(probs=np.stack([p, 1 - np.array(p)], -1).astype(dtype))
 
 
-def test_cal_1_bins_are_closed_on_the_right():
+def test_bins_are_closed_on_the_right():
     predictive, y = two_classes([1, 0.875, 0.75, 0.625]), [1, 0, 0, 0]
     assert rj.metrics.ece(predictive, y, bins=4) == 0.375
     assert rj.metrics.max_calibration_error(predictive, y, bins=4) == 0.4375
 
 
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_cal_2_edges_are_rounded_to_the_dtype(dtype):
+def test_edges_are_rounded_to_the_dtype(dtype):
     assert rj.metrics.ece(dtype([0, 0.125, 0.25]), [1, 0, 0], bins=4) == pytest.approx(0.625 / 3)
     assert rj.metrics.ece(dtype([0.55, 0.56]), [0, 1], bins=25) == pytest.approx(0.055, 1e-5)
     for bins in (7, 25, 100):
@@ -37,13 +37,13 @@ def test_cal_2_edges_are_rounded_to_the_dtype(dtype):
         np.testing.assert_array_equal(counts, [1, *[2] * (bins - 2), 1])
 
 
-def test_cal_3_equal_mass_never_splits_ties():
+def test_equal_mass_never_splits_ties():
     labels = RNG.permuted(np.tile([0, 0, 0, 1, 1, 1], (20, 1)), axis=1)
     found = rj.metrics.ece(two_classes([0.8] * 6), labels, bins=2, binning="mass")
     np.testing.assert_allclose(found, np.full(20, 0.3))
 
 
-def test_cal_4_five_million_rows_in_float32():
+def test_sums_over_five_million_rows_keep_their_digits_in_float32():
     rows = 5_000_000
     with jax.enable_x64(False):
         predictive = rj.Categorical(probs=np.tile(np.float32([0.9, 0.1]), (rows, 1)))

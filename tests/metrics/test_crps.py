@@ -20,7 +20,7 @@ def by_definition(cdf, y):
     return below + integrate.quad(lambda x: (1 - cdf(x)) ** 2, y, np.inf, epsrel=1e-11)[0]
 
 
-def test_sco_3_plain_and_fair():
+def test_plain_and_fair_crps_of_a_small_ensemble():
     ensemble = rj.Samples([[4.0], [0.0], [1.0], [9.0]])
     assert rj.metrics.crps(ensemble, [2]) == pytest.approx(1.125)
     assert rj.metrics.crps(ensemble, [2], fair=True) == pytest.approx(0.5)

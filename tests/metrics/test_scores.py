@@ -25,7 +25,7 @@ def test_scores_for_a_batch_of_predictions():
 
 @pytest.mark.parametrize("score", [*SCORES, rj.Normal.log_prob, rj.Normal.cdf])
 @pytest.mark.parametrize("transform", [lambda f: f, jax.jit])
-def test_in_3_a_column_against_a_row_names_both_shapes(score, transform):
+def test_a_column_against_a_row_names_both_shapes(score, transform):
     flat, y = np.array([1.0, 2, 4]), np.array([1.0, 3, 4])
     with pytest.raises(ValueError, match=r"\(3, 1\).*\(3,\)"):
         transform(score)(rj.Normal(flat[:, None], 1), y)
@@ -33,7 +33,7 @@ def test_in_3_a_column_against_a_row_names_both_shapes(score, transform):
         transform(score)(rj.Normal(flat, 1), y[:, None])
 
 
-def test_in_3_flat_inputs():
+def test_flat_predictions_and_targets_are_paired_row_by_row():
     assert rj.metrics.rmse(rj.Normal([1, 2, 4], 1), [1, 3, 4]) ** 2 == pytest.approx(1 / 3)
 
 
@@ -56,7 +56,7 @@ def test_rmse_has_a_gradient_at_a_perfect_fit():
     assert jax.grad(lambda loc: rj.metrics.rmse(rj.Normal(loc, 1), [2.0]))(2.0) == 0
 
 
-def test_in_1_logits_and_probabilities_are_never_guessed():
+def test_logits_and_probabilities_are_never_guessed():
     both = rj.Categorical(logits=[[0.2, 0.8]]), rj.Categorical(probs=[[0.2, 0.8]])
     np.testing.assert_allclose([rj.metrics.nll(p, [1]) for p in both], [0.437488, 0.223144], 1e-5)
 
@@ -65,14 +65,14 @@ def test_in_1_logits_and_probabilities_are_never_guessed():
 @pytest.mark.parametrize(
     "score", [rj.metrics.nll, rj.metrics.brier, rj.metrics.accuracy, rj.metrics.ece]
 )
-def test_in_2_a_label_out_of_range(score, label):
+def test_a_label_out_of_range_is_refused_or_nan_under_jit(score, label):
     predictive = rj.Categorical(probs=[[0.2, 0.3, 0.5]])
     with pytest.raises(ValueError, match="labels"):
         score(predictive, [label])
     assert np.isnan(jax.jit(score)(predictive, np.array([label])))
 
 
-def test_sco_1_one_class_present_and_no_clipping():
+def test_scores_need_only_one_class_present_and_never_clip():
     predictive = rj.Categorical(probs=[[0.1, 0.7, 0.2], [0, 1, 0]])
     assert rj.metrics.brier(predictive, [1, 1]) == pytest.approx(0.07)
     assert rj.metrics.nll(predictive, [1, 1]) == pytest.approx(0.178337, abs=1e-6)

@@ -7,7 +7,7 @@ from oracles import assert_mean
 import reliability_jax as rj
 
 
-def test_in_1_logits_and_probabilities_are_never_guessed():
+def test_logits_and_probabilities_are_never_guessed():
     assert rj.Categorical(logits=[[0.2, 0.8]]).log_prob([1]) == pytest.approx(-0.437488, abs=1e-6)
     assert rj.Categorical(probs=[[0.2, 0.8]]).log_prob([1]) == pytest.approx(-0.223144, abs=1e-6)
     for probs in ([[2.0, -1.0]], [[0.5, 0.6]], [[1.0]]):
@@ -21,7 +21,7 @@ def test_in_1_logits_and_probabilities_are_never_guessed():
 
 
 @pytest.mark.parametrize("label", [3, -1, 1.5])
-def test_in_2_labels_are_not_clamped(label):
+def test_labels_are_not_clamped(label):
     predictive = rj.Categorical(probs=[[0.2, 0.3, 0.5]])
     with pytest.raises(ValueError, match="labels"):
         predictive.log_prob([label])

@@ -12,12 +12,12 @@ LOC, SCALE = 3 * RNG.standard_normal((2, 4, 3)), RNG.uniform(0.1, 2, (2, 4, 3))
 WEIGHTS = RNG.dirichlet(np.ones(4), 2)
 
 
-def test_sco_2_far_tails_keep_their_density():
+def test_far_tails_keep_their_density():
     mixture = rj.Mixture(rj.Normal([[0.0], [1.0]], 1.0))
     assert mixture.log_prob([50.0]) == pytest.approx(-1202.1121, abs=1e-4)
 
 
-def test_sco_4_entropies_with_zeros():
+def test_entropies_allow_probabilities_of_zero():
     mixture = rj.Mixture(rj.Categorical(probs=[[[1.0, 0, 0]], [[0.5, 0.5, 0]]]))
     for predictive in (mixture, mixture.collapse()):
         parts = jax.tree.leaves(rj.uncertainty(predictive))
@@ -27,7 +27,7 @@ def test_sco_4_entropies_with_zeros():
     assert not hasattr(mixture, "mean")
 
 
-def test_sco_6_variance_about_a_large_mean():
+def test_variance_about_a_large_mean_keeps_its_digits():
     mixture = rj.Mixture(rj.Normal(np.float32([[10000], [10001], [10002]]), 0.5))
     assert mixture.variance == pytest.approx(0.916667, rel=1e-6)
     assert rj.uncertainty(mixture.collapse()).aleatoric == pytest.approx(0.25, rel=1e-5)

@@ -40,7 +40,7 @@ def test_density_cdf_and_quantile_at_any_df(dtype):
     np.testing.assert_allclose(back, levels * np.ones(len(DF)), max(1e-9, 100 * eps))
 
 
-def test_sco_5_large_df_in_float32():
+def test_large_df_tends_to_the_normal_in_float32():
     predictive = rj.StudentT(np.float32([1e4, 1e8, 1e16, np.inf]), 0, 1)
     expected = [-2.043949, -2.043939, -2.043939, -2.043939]
     np.testing.assert_allclose(predictive.log_prob(1.5), expected, atol=2e-6)

@@ -9,7 +9,7 @@ import reliability_jax as rj
 
 @pytest.mark.parametrize(("dtype", "rtol"), [("f4", 1e-4), ("f8", 1e-6)])
 @pytest.mark.parametrize(("cov", "bias", "variance"), [(1, 3, 1 / 3), ([1, 4, 9], 14, 1.611111)])
-def test_lin_7_the_null_space_keeps_its_bias(dtype, rtol, cov, bias, variance):
+def test_the_null_space_keeps_its_bias(dtype, rtol, cov, bias, variance):
     X = np.array([[1, 1, 0], [0, 1, 1]], dtype)
     risk = rj.risk.conditional(X, [1, 0, 2], 0, noise_std=0.5, id_cov=cov)
     assert risk.id_risk.dtype == dtype
