@@ -1,6 +1,7 @@
 """What every reproduction shares: its flags, its figure file and its verdict."""
 
 import argparse
+import math
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -17,7 +18,17 @@ class Claim(NamedTuple):
     reference: str
     measured: float
     holds: bool
-    required: bool = True
+    expected: bool = True
+
+    @property
+    def verdict(self) -> str:
+        """It starts with "FAILS" unless the outcome is the one that the manual gives."""
+        if self.expected:
+            return "holds" if self.holds else "FAILS"
+        if self.holds:
+            return "FAILS: it holds, but is listed as not holding"
+        # A broken run is no evidence against a claim.
+        return "does not hold" if math.isfinite(self.measured) else "FAILS"
 
 
 def at_most(text: str, measured: Any, bound: float) -> Claim:
@@ -36,9 +47,9 @@ def equals(text: str, measured: Any, reference: Any, tolerance: float = 1e-9) ->
     return Claim(text, stated, float(measured), bool(abs(measured - reference) <= tolerance))
 
 
-def not_at_this_size(claim: Claim) -> Claim:
-    """A claim that is known not to hold at the size that is run. It is shown, and fails nothing."""
-    return claim._replace(required=False)
+def does_not_hold(claim: Claim) -> Claim:
+    """A claim that the manual lists as false. The script fails if it starts to hold."""
+    return claim._replace(expected=False)
 
 
 def panels(count: int, rows: int = 1) -> tuple[Figure, list[Any]]:
@@ -84,8 +95,8 @@ def conclude(claims: Sequence[Claim]) -> None:
     """Print the claims, and exit with status 1 if any fails."""
     width = max(len(claim.text) for claim in claims)
     print(f"{'claim':<{width}}  {'reference':>18}  {'measured':>10}")
-    for text, reference, measured, holds, required in claims:
-        verdict = "holds" if holds else "FAILS" if required else "not at this size"
-        print(f"{text:<{width}}  {reference:>18}  {measured:>10.5g}  {verdict}")
-    if failed := sum(claim.required and not claim.holds for claim in claims):
+    for claim in claims:
+        figures = f"{claim.reference:>18}  {claim.measured:>10.5g}"
+        print(f"{claim.text:<{width}}  {figures}  {claim.verdict}")
+    if failed := sum(claim.verdict.startswith("FAILS") for claim in claims):
         raise SystemExit(f"{failed} of {len(claims)} claims failed")

@@ -6,7 +6,7 @@ from typing import Any
 import jax
 import numpy as np
 import xarray as xr
-from _claims import arguments, at_least, at_most, conclude, not_at_this_size, panels, save
+from _claims import arguments, at_least, at_most, conclude, does_not_hold, panels, save
 from _images import FLAG, Images, load
 from jax.tree_util import Partial
 
@@ -106,7 +106,7 @@ def main() -> None:
             ),
             at_least("ECE: rise from severity 1 to 5", plain.ece[-1] - plain.ece[0], 0),
             # On the digits, which are centred and 8 pixels wide, every one of them does harm.
-            *map(not_at_this_size, lowered),
+            *map(does_not_hold, lowered),
         ]
     )
 

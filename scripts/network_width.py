@@ -4,7 +4,7 @@ from typing import Any
 
 import jax
 import numpy as np
-from _claims import arguments, at_least, at_most, conclude, not_at_this_size, panels, save
+from _claims import arguments, at_least, at_most, conclude, does_not_hold, panels, save
 from _images import FLAG, load
 
 import reliability_jax as rj
@@ -62,15 +62,13 @@ def main() -> None:
             at_most(
                 "the average's second descent, over one network's", descents[0] / descents[1], 0.5
             ),
-            not_at_this_size(
+            does_not_hold(
                 at_most("the average's peak, over one network's", bump(average) / bump(one), 0.5)
             ),
             at_least(
                 "overconfidence gained until the labels are fitted", gaps[fits] - gaps[0], 0.03
             ),
-            not_at_this_size(
-                at_least("overconfidence gained after that", gaps[-1] - gaps[fits], 0)
-            ),
+            does_not_hold(at_least("overconfidence gained after that", gaps[-1] - gaps[fits], 0)),
         ]
     )
 

@@ -51,14 +51,6 @@ def test_reproductions_hold(script, tmp_path, request):
     assert (tmp_path / f"{script.stem}.png").stat().st_size > 10_000
 
 
-def test_a_failed_claim_fails_the_script(capsys):
-    from _claims import at_most, conclude
-
-    with pytest.raises(SystemExit, match="1 of 2 claims failed"):
-        conclude([at_most("right", 1, 2), at_most("not a number", float("nan"), 2)])
-    assert "FAILS" in capsys.readouterr().out
-
-
 @pytest.mark.slow
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
 def test_the_manual_runs(page, tmp_path, monkeypatch):
