@@ -104,7 +104,10 @@ def test_poisson_counts_have_the_right_distribution():
         counts = np.sort(poisson_quantile(levels, np.full(size, rate, np.float32)))
         values = np.arange(counts[-1] + 1)
         found = np.searchsorted(counts, values, "right") / size
-        np.testing.assert_allclose(found, stats.poisson.cdf(values, rate), atol=2e-4 + 1 / size)
+        # Below 6 the series is exact. From there the expansion drops a term of rate^-1.5 counts,
+        # each of mass about rate^-0.5, so the documented 2e-4 falls as the square of the rate.
+        atol = 1 / size + (2e-4 * (6 / rate) ** 2 if rate >= 6 else 0)
+        np.testing.assert_allclose(found, stats.poisson.cdf(values, rate), rtol=0, atol=atol)
 
 
 def test_severity_is_traced_and_0_changes_nothing():  # AUG-3
