@@ -64,6 +64,7 @@ def test_arviz_reads_the_export_and_agrees_on_loo():
     np.testing.assert_allclose(own.elpd, elpd, 1e-4)
     # ArviZ's versions differ on whether the variance is over n or n - 1.
     np.testing.assert_allclose(own.elpd_standard_error, peer.se, 1 / len(Y))
+    np.testing.assert_allclose(own.elpd_standard_error**2, len(Y) * np.var(own.pointwise), 1e-12)
     assert rj.io.to_arviz(q, joint, key=KEY, draws=5).posterior["weights"].shape == (1, 5, 2)
 
 
