@@ -110,7 +110,10 @@ def test_interval_scores_against_scoringrules():
 def test_pit_is_uniform_for_a_few_counts_only_with_a_key():
     *draws, y = np.random.default_rng(3).poisson(1.0, (5, 4000))
     counts, key, levels = rj.Samples(draws), jax.random.key(0), np.arange(1, 100) / 100
-    assert stats.kstest(rj.metrics.pit(counts, y, key=key), "uniform").pvalue > 1e-4
+    values = rj.metrics.pit(counts, y, key=key)
+    assert stats.kstest(values, "uniform").pvalue > 1e-4
+    gap = np.abs((np.asarray(values)[:, None] <= levels).mean(0) - levels).mean()
+    np.testing.assert_allclose(rj.metrics.quantile_calibration_error(values), gap)
     plain = np.abs((np.mean(draws <= y, axis=0)[:, None] <= levels).mean(0) - levels).mean()
     np.testing.assert_allclose(rj.metrics.quantile_calibration_error(counts, y), plain)
     assert rj.metrics.calibration_test(key, counts, y).p_value > 0.001
