@@ -10,16 +10,47 @@ import reliability_jax as rj
 HALVES = {"noise_std": 0.5, "input_noise_std": 0.5}
 
 
+def first_correction(n, d, ridge):
+    """The 1 / n term of each field under HALVES, from random matrix theory.
+
+    For real Gaussian X, the mean of sum f(x) over the eigenvalues of X'X / n exceeds its limit by
+    (f(a) + f(b)) / 4, less half of f's mean under the arcsine law between the spectrum's edges.
+    """
+    angles = np.r_[0, (np.arange(200) + 0.5) / 200, 1].reshape(-1, 1, 1, 1) * np.pi
+    x, r = 1 + d / n + 2 * (d / n) ** 0.5 * np.cos(angles), ridge / n
+
+    def excess(f):
+        return (f[0] + f[-1]) / 4 - f[1:-1].mean(axis=0) / 2
+
+    bias, fitted = excess((r / (x + r)) ** 2) / d, excess((x / (x + r)) ** 2) / d
+    variance, doubt = excess(x / (x + r) ** 2) / (4 * n), excess(1 / (x + r)) / (4 * n)
+    gap = (fitted + variance) / 4
+    return {
+        "squared_bias": bias,
+        "variance": variance,
+        "id_risk": bias + variance,
+        "ood_risk": bias + variance + gap,
+        "gap": gap,
+        "gap_signal": fitted / 4,
+        "gap_variance": variance / 4,
+        "id_predictive_variance": doubt,
+        "ood_predictive_variance": 1.25 * doubt,
+    }
+
+
 def test_the_error_against_the_exact_mean_falls_as_one_over_n():
     n = np.array([200, 2000]).reshape(2, 1, 1)
     grid = (n, n * np.array([[1], [2], [6]]) // 2, n * np.array([0.05, 1]))
     limit, exact = (
         fields(route(*grid, **HALVES)) for route in (rj.risk.asymptotic, rj.risk.expected)
     )
+    first = first_correction(*grid)
     for name in limit.keys() - {"noise_variance"}:
         small, large = abs(limit[name] / exact[name] - 1).max(axis=(1, 2))
-        assert large < 5 / 2000
         assert small / large == pytest.approx(10, rel=0.05)
+        # Less its derived first term, the error falls as 1 / n^2, which any other term would spoil.
+        small, large = abs((exact[name] - limit[name] - first[name]) / exact[name]).max(axis=(1, 2))
+        assert small / large == pytest.approx(100, rel=0.05), name
 
 
 def test_ridge_zero():
