@@ -3,6 +3,7 @@
 from typing import Any, NamedTuple
 
 import numpy as np
+from _claims import Claim, does_not_hold
 from sklearn.datasets import load_digits
 
 FLAG = {"help": "an .npz of uint8 x_train, y_train, x_test and y_test, in place of the digits"}
@@ -20,6 +21,11 @@ class Images(NamedTuple):
     def classes(self) -> int:
         """Their number."""
         return int(self.y.max()) + 1
+
+
+def not_on_the_digits(claim: Claim, path: str | None) -> Claim:
+    """A claim that is known not to hold on the digits. On other images it is put to the test."""
+    return does_not_hold(claim) if path is None else claim
 
 
 def load(path: str | None, rows: int, rng: np.random.Generator) -> Images:

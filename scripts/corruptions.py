@@ -1,4 +1,4 @@
-"""Error and miscalibration grow with a corruption's severity, and augmentation lowers the mCE."""
+"""Error and miscalibration grow with a corruption's severity. Does augmentation lower the mCE?"""
 
 from functools import partial
 from typing import Any
@@ -6,8 +6,8 @@ from typing import Any
 import jax
 import numpy as np
 import xarray as xr
-from _claims import arguments, at_least, at_most, conclude, does_not_hold, panels, save
-from _images import FLAG, Images, load
+from _claims import arguments, at_least, at_most, conclude, panels, save
+from _images import FLAG, Images, load, not_on_the_digits
 from jax.tree_util import Partial
 
 import reliability_jax as rj
@@ -106,7 +106,7 @@ def main() -> None:
             ),
             at_least("ECE: rise from severity 1 to 5", plain.ece[-1] - plain.ece[0], 0),
             # On the digits, which are centred and 8 pixels wide, every one of them does harm.
-            *map(does_not_hold, lowered),
+            *(not_on_the_digits(claim, options.images) for claim in lowered),
         ]
     )
 
