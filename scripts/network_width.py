@@ -1,15 +1,32 @@
-"""Networks of growing width on noisy labels: double descent, its cure, and overconfidence."""
+"""Networks of growing width on noisy labels: double descent, averaging, and overconfidence."""
 
 from typing import Any
 
 import jax
 import numpy as np
-from _claims import arguments, at_least, at_most, conclude, does_not_hold, panels, save
-from _images import FLAG, load
+from _claims import Claim, arguments, at_least, at_most, conclude, panels, save
+from _images import FLAG, load, not_on_the_digits
 
 import reliability_jax as rj
 
 FLIPPED, MEMBERS = 0.2, 10
+
+
+def beyond_chance(text: str, rows: Any) -> Claim:
+    """A difference, paired over the test rows, whose mean is at least five standard errors."""
+    claim = at_least(text, rows.mean(), 5 * rows.std(ddof=1) / len(rows) ** 0.5)
+    return claim._replace(holds=claim.holds and claim.measured > 0)  # no difference has no spread
+
+
+def peak(errors: Any) -> Any:
+    """Row by row: the mean curve's highest peak, less the higher of the valleys on its sides."""
+    curve = errors.mean(axis=1)
+    valleys = [
+        max(curve[: top + 1].argmin(), top + curve[top:].argmin(), key=lambda at: curve[at])
+        for top in range(len(curve))
+    ]
+    heights = errors - errors[valleys]
+    return heights[heights.mean(axis=1).argmax()]
 
 
 def main() -> None:
@@ -32,45 +49,47 @@ def main() -> None:
         return {
             "training": 1
             - rj.metrics.accuracy(fitted.predict(key, data.x - centre).members, noisy).mean(),
-            "one network": 1 - correct.mean(),
-            "average of ten": 1 - rj.metrics.accuracy(averaged, data.y_test),
-            "overconfidence": confidence.mean() - correct.mean(),
+            "one network": 1 - correct.mean(axis=0),
+            "average of ten": 1 - rj.metrics.top_label(averaged, data.y_test)[1],
+            "overconfidence": (confidence - correct).mean(axis=0),
         }
 
     found = rj.sweep.grid(study, {"width": widths.tolist()}, static="width")
+    names = "one network", "average of ten", "overconfidence"
+    one, average, gaps = (found[name].values for name in names)  # each (widths, test rows)
+    training = found["training"].values
     figure, (errors, confidence) = panels(2)
-    for name in ("one network", "average of ten", "training"):
-        errors.semilogx(widths, found[name], "o-", label=name)
+    errors.semilogx(widths, one.mean(axis=1), "o-", label="one network")
+    errors.semilogx(widths, average.mean(axis=1), "o-", label="average of ten")
+    errors.semilogx(widths, training, "o-", label="training")
     errors.set(title=f"Error, with {FLIPPED:.0%} of labels flipped", xlabel="hidden units")
-    confidence.semilogx(widths, found["overconfidence"], "o-")
+    confidence.semilogx(widths, gaps.mean(axis=1), "o-")
     confidence.set(title="One network's confidence, less its accuracy", xlabel="hidden units")
     save(figure, options.out, __file__)
 
-    def bump(curve: Any) -> Any:
-        """The highest peak, above the higher of the valleys on its two sides."""
-        left, right = np.minimum.accumulate(curve), np.minimum.accumulate(curve[::-1])[::-1]
-        return np.max(curve - np.maximum(left, right))
-
-    one, average, gaps = (
-        found[k].values for k in ("one network", "average of ten", "overconfidence")
-    )
-    fits = np.argmax(found["training"].values < 0.01)
-    descents = [curve[fits] - curve[-1] for curve in (average, one)]
-    conclude(
-        [
-            at_least("one network: the peak in test error", bump(one), 0.03),
-            at_most(
-                "the average's second descent, over one network's", descents[0] / descents[1], 0.5
+    if not (training[:-1] < 0.01).any():
+        raise SystemExit("no network short of the widest fits the labels")
+    fits = np.argmax(training < 0.01)
+    descent, averaged_descent = one[fits] - one[-1], average[fits] - average[-1]
+    after = at_least("overconfidence gained after that", np.mean(gaps[-1] - gaps[fits]), 0)
+    claims = [
+        beyond_chance("one network: the second descent in test error", descent),
+        beyond_chance("that descent, less the average's", descent - averaged_descent),
+        beyond_chance("overconfidence gained until the labels are fitted", gaps[fits] - gaps[0]),
+        not_on_the_digits(after, options.images),
+    ]
+    # With three widths the seed decides these: the narrowest may miss the valley before the peak.
+    if not options.quick:
+        shrunk = averaged_descent.mean() / descent.mean()
+        flattened = peak(average).mean() / peak(one).mean()
+        claims += [
+            beyond_chance("one network: the peak in test error", peak(one)),
+            at_most("the average's second descent, over one network's", shrunk, 0.5),
+            not_on_the_digits(
+                at_most("the average's peak, over one network's", flattened, 0.5), options.images
             ),
-            does_not_hold(
-                at_most("the average's peak, over one network's", bump(average) / bump(one), 0.5)
-            ),
-            at_least(
-                "overconfidence gained until the labels are fitted", gaps[fits] - gaps[0], 0.03
-            ),
-            does_not_hold(at_least("overconfidence gained after that", gaps[-1] - gaps[fits], 0)),
         ]
-    )
+    conclude(claims)
 
 
 if __name__ == "__main__":
