@@ -15,7 +15,7 @@ from reliability_jax._numerics.extended import quotient
 from reliability_jax._numerics.maps import entrywise
 from reliability_jax.risk._result import Terms
 
-_UNROLL = 4  # steps that XLA fuses between trips to memory
+_UNROLL = 5  # steps that XLA fuses between trips to memory
 
 
 class Chains(NamedTuple):
@@ -59,25 +59,28 @@ def _run(ridge: jax.Array, fixed: Any, ridge_axis: int) -> tuple[jax.Array, Term
     m, wide = jnp.minimum(n, d), (d > n)[:, None, None]
     # Chains end together. Before its start, a chain has x = 0 and a huge y, which adds nothing.
     huge = float(jnp.finfo(ridge.dtype).max) ** 0.8
+    table = jnp.concatenate([draws, jnp.zeros_like(draws[:1]), jnp.full_like(draws[:1], huge)])
+    zero_row, huge_row = len(draws), len(draws) + 1
 
-    def entries(k: jax.Array, first_row: Any, before_start: float) -> jax.Array:
-        rows = draws.at[first_row + k - 1].get(mode="clip")
-        return jnp.expand_dims(jnp.where(k[..., None] >= 1, rows, before_start), ridge_axis - 3)
+    def entries(k: jax.Array, first_row: Any, row_before_start: int) -> jax.Array:
+        rows = jnp.where(k >= 1, first_row + k - 1, row_before_start)
+        return jnp.expand_dims(table.at[rows].get(mode="clip"), ridge_axis - 3)
 
     blocks = (m.max() - 1 + _UNROLL - 1) // _UNROLL
     first = m - blocks * _UNROLL
 
     def block(index: jax.Array, state: _State) -> _State:
         k = first[None] + index * _UNROLL + jnp.arange(_UNROLL, dtype=m.dtype)[:, None]
-        for x, y in zip(entries(k, 0, 0), entries(k + 1, first_y_row[None], huge), strict=True):
+        xs, ys = entries(k, 0, zero_row), entries(k + 1, first_y_row[None], huge_row)
+        for x, y in zip(xs, ys, strict=True):
             state = _step(state, x, y, ridge)
         return state
 
-    y, _ = jnp.broadcast_arrays(entries(first, first_y_row, huge), ridge)
+    y, _ = jnp.broadcast_arrays(entries(first, first_y_row, huge_row), ridge)
     zeros = jnp.zeros_like(y)
     state = lax.fori_loop(0, blocks, block, _State(y, zeros, zeros, zeros, zeros))
 
-    x = jnp.where(wide, entries(m, 0, 0), 0)
+    x = jnp.where(wide, entries(m, 0, zero_row), 0)
     last = _step(state, x, jnp.ones_like(x), ridge)
     inverse = 1 / (x + ridge + state.yu)
     shrunk = (ridge * inverse) ** 2

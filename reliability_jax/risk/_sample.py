@@ -17,7 +17,7 @@ from reliability_jax.risk._bidiagonal import Chains, chain_terms
 from reliability_jax.risk._result import Risk, Scales, assemble
 from reliability_jax.risk._sizes import Layout, Pairs, checked_pairs
 
-_CPU_TILE_BYTES = 2**20  # of one array: enough to repay waking the cores, yet within shared cache
+_CPU_TILE_BYTES = 2**19  # of one array: enough to repay waking the cores, yet within their cache
 _ACCELERATOR_TILE = 2**22
 _WORKING_CELLS = 2**23  # held beside the result
 _CELLS_FOR_A_DRAW = 8  # the memory that a chi-square draw takes while it is made

@@ -14,16 +14,15 @@ import jax.numpy as jnp
 import jax.scipy.special
 import numpy as np
 import scipy.special
-from jax import lax
 
 from reliability_jax._numerics.maps import even_chunk, map_chunks
+from reliability_jax.risk._laguerre import Functions, last_functions, root_density
 from reliability_jax.risk._sizes import Pairs
 
 _MARGIN = 7  # singular values lie within this of the bulk, but for a mass below 1e-20
 _LOWEST = -36.0  # the nodes reach down to a singular value of about exp(_LOWEST)
 _LARGEST_STEP = 0.35
 _NODE_MULTIPLE = 64  # similar sizes then share a compilation
-_RESCALE_BITS = 32
 _BLOCK = 2**20  # nodes held at one time
 _CPU_TILE = 2**13  # nodes whose recurrence stays in cache
 
@@ -42,11 +41,10 @@ class Spectrum(NamedTuple):
 class _Start(NamedTuple):
     """Values at the nodes that need special functions, each `(pairs, nodes)` or `(pairs, 1)`."""
 
-    root: Any  # the square root of the node
-    width: Any  # the trapezoid weight in that root
+    x: Any
+    width: Any  # the trapezoid weight in sqrt(x)
     mantissa: Any  # f_0 = mantissa * 2^exponent, since f_0 itself underflows
     exponent: Any
-    centred_cdf: Any  # e_0 / w_0
     w0: Any
 
 
@@ -65,9 +63,8 @@ def map_spectra(fn: Callable[..., Any], pairs: Pairs, *cells: jax.Array) -> Any:
     for first in range(0, total, size):
         index = np.minimum(np.arange(first, first + size), total - 1)
         n, d = pairs.n[index], pairs.d[index]
-        start = _start(np, scipy.special, n.astype(float), d.astype(float), nodes, cells[0].dtype)
         block = cells if size == total else tuple(cell[index] for cell in cells)
-        blocks.append(_map_cells(fn, _spectra(n, d, start), block))
+        blocks.append(_map_block(np, scipy.special, fn, nodes, np.dtype(float), n, d, block))
     if size == total:
         return blocks[0]
     return jax.tree.map(lambda *parts: jnp.concatenate(parts)[:total], *blocks)
@@ -80,17 +77,45 @@ def _map_traced(
     # The most nodes go to a pair whose bulk lies high, yet within the margin of 0.
     nodes, dtype = _node_count(max_size, (math.sqrt(max_size) + _MARGIN) ** 2 - 1), cells[0].dtype
 
-    def block(n: jax.Array, d: jax.Array, cells: Any) -> Any:
-        rows, columns = (jnp.maximum(size, 1).astype(dtype) for size in (n, d))
-        start = _start(jnp, jax.scipy.special, rows, columns, nodes, dtype)
-        return _map_cells(fn, _spectra(n, d, start), cells)
-
+    block = partial(_map_block, jnp, jax.scipy.special, fn, nodes, dtype)
     return map_chunks(block, n, d, cells, size=_BLOCK // nodes)
 
 
+def _map_block(
+    xp: Any, special: Any, fn: Any, nodes: int, working: np.dtype[Any], n: Any, d: Any, cells: Any
+) -> Any:
+    """The special functions come from NumPy or from JAX, in the `working` precision."""
+    dtype = cells[0].dtype
+    rows, columns = (xp.maximum(size, 1).astype(working)[:, None] for size in (n, d))
+    start = _start(xp, special, rows, columns, nodes, dtype)
+    last = _recurrence(n, d, start)
+    # The recurrence does not need it, so the host works it out while that runs.
+    cdf = _gamma_cdf(xp, special, rows, columns, start.x.astype(working)).astype(dtype)
+    return _map_cells(fn, n, d, start, last, cdf, cells)
+
+
+@jax.jit
+def _recurrence(n: jax.Array, d: jax.Array, start: _Start) -> Functions:
+    arrays = *_degrees(n, d, start.x.dtype), start.x, start.mantissa, start.exponent
+    return map_chunks(last_functions, *arrays, size=_tile() // start.x.shape[1])
+
+
 @partial(jax.jit, static_argnums=0)
-def _map_cells(fn: Callable[..., Any], spectra: Spectrum, cells: Any) -> Any:
-    budget = 8 * _tile() // spectra.nodes.shape[1]
+def _map_cells(
+    fn: Callable[..., Any],
+    n: jax.Array,
+    d: jax.Array,
+    start: _Start,
+    last: Functions,
+    cdf: jax.Array,
+    cells: Any,
+) -> Any:
+    x = start.x
+    m, a = _degrees(n, d, x.dtype)
+    density = root_density(m, a, x, last, start.w0, cdf)
+    edge = density[:, 0] / jnp.where(a[:, 0] == 1, jnp.sqrt(x[:, 0]), 1)
+    spectra = Spectrum(*_as_floats(n, d, x.dtype), x, density * start.width, edge)
+    budget = 8 * _tile() // x.shape[1]
 
     def for_one_pair(spectrum: Spectrum, *cells: jax.Array) -> Any:
         return map_chunks(jax.vmap(partial(fn, spectrum)), *cells, size=budget)
@@ -98,10 +123,15 @@ def _map_cells(fn: Callable[..., Any], spectra: Spectrum, cells: Any) -> Any:
     return map_chunks(jax.vmap(for_one_pair), spectra, *cells, size=budget // cells[0].shape[1])
 
 
-@jax.jit
-def _spectra(n: jax.Array, d: jax.Array, start: _Start) -> Spectrum:
-    n, d = (jnp.where(size > 0, size.astype(start.root.dtype), jnp.nan) for size in (n, d))
-    return map_chunks(_recurrence, n, d, start, size=_tile() // start.root.shape[1])
+def _as_floats(n: jax.Array, d: jax.Array, dtype: np.dtype[Any]) -> list[jax.Array]:
+    """NaN for a bad pair."""
+    return [jnp.where(size > 0, size.astype(dtype), jnp.nan) for size in (n, d)]
+
+
+def _degrees(n: jax.Array, d: jax.Array, dtype: np.dtype[Any]) -> tuple[jax.Array, jax.Array]:
+    """m and a, each `(pairs, 1)`."""
+    n, d = _as_floats(n[:, None], d[:, None], dtype)
+    return jnp.minimum(n, d), abs(n - d)
 
 
 def _tile() -> int:
@@ -126,14 +156,12 @@ def _node_count(n: Any, d: Any) -> int:
 
 def _start(xp: Any, special: Any, n: Any, d: Any, nodes: int, dtype: np.dtype[Any]) -> _Start:
     """Starting values, by NumPy or by JAX, in the precision of `n` and `d`."""
-    n, d = n[:, None], d[:, None]
     scale, first, last = _interval(xp, n, d)
     step = (last - first) / (nodes - 1)
     t = first + step * xp.arange(nodes, dtype=n.dtype)[None]
     softplus = xp.maximum(t, 0) + xp.log1p(xp.exp(-abs(t)))
     # f_0 is steep, so it must be taken at the very nodes that the recurrence will see.
-    root = (scale * softplus).astype(dtype)
-    x, a = root.astype(n.dtype) ** 2, abs(n - d)
+    x, a = ((scale * softplus) ** 2).astype(dtype).astype(n.dtype), abs(n - d)
 
     # The Stirling forms below keep terms of size a log(a) from cancelling.
     safe_a, half = xp.maximum(a, 1), (a + 1) / 2
@@ -147,14 +175,21 @@ def _start(xp: Any, special: Any, n: Any, d: Any, nodes: int, dtype: np.dtype[An
 
     exponent = xp.floor(log2_f0)
     start = _Start(
-        root=root,
+        x=x,
         width=scale * step * -xp.expm1(-softplus),
         mantissa=xp.exp2(log2_f0 - exponent),
         exponent=exponent,
-        centred_cdf=special.gammainc(xp.broadcast_to(half, x.shape), x / 2) - 0.5,
         w0=xp.exp(log_w0),
     )
     return _Start(*(value.astype(dtype) for value in start))
+
+
+def _gamma_cdf(xp: Any, special: Any, n: Any, d: Any, x: Any) -> Any:
+    """P((a + 1) / 2, x / 2), which is slow to work out. Only an even m needs it."""
+    shape = xp.broadcast_to((abs(n - d) + 1) / 2, x.shape)
+    # Past this, the tail of a gamma distribution holds less than exp(-40).
+    needed = (x / 2 < shape + xp.sqrt(80 * shape) + 40) & (xp.minimum(n, d) % 2 == 0)
+    return special.gammainc(shape, xp.where(needed, x / 2, xp.inf))
 
 
 def _stirling_rest(xp: Any, special: Any, a: Any) -> Any:
@@ -166,46 +201,3 @@ def _stirling_rest(xp: Any, special: Any, a: Any) -> Any:
 
 
 _STIRLING = (1 / 12, -1 / 360, 1 / 1260, -1 / 1680, 1 / 1188)
-
-
-def _recurrence(n: jax.Array, d: jax.Array, start: _Start) -> Spectrum:
-    """Run the Laguerre recurrence for a tile of pairs; each stops at its own m."""
-    m, a, root = jnp.minimum(n, d)[:, None], abs(n - d)[:, None], start.root
-
-    def step(k: jax.Array, state: Any) -> Any:
-        f, g, squares, e, product = state
-        running = k <= m - 2
-        up, down = jnp.sqrt(k + a + 1), lax.rsqrt(k + 1)
-        # Only every other e_k leads to e_(m - 2), and only every other w_k to w_(m - 1).
-        ratio = jnp.sqrt(k * (k + a)) * down / up
-        feeds_e = (k <= m - 3) & ((m - k) % 2 == 1)
-        e = jnp.where(feeds_e, ratio, 1) * e + jnp.where(feeds_e, 2 * down / up, 0) * f
-        product *= jnp.where(running & (k % 2 == 1), ratio, 1)
-        squares += jnp.where(running, 1, 0) * f * f
-        # The pair (f, g) keeps digits in float32 that the three-term recurrence for f loses.
-        g = jnp.where(running, 1 / up, 0) * (root * f + jnp.sqrt(k) * g)
-        f = jnp.where(running, up * down, 1) * f - down * root * g
-        return f, g, squares, e, product
-
-    def two_steps(index: jax.Array, state: Any) -> Any:
-        *state, exponent = state
-        k = (2 * index).astype(root.dtype)
-        large = abs(state[0]) > 1
-        shrink = jnp.where(large, 2.0**-_RESCALE_BITS, 1).astype(root.dtype)
-        f, g, squares, e, product = state
-        state = (f * shrink, g * shrink, squares * shrink * shrink, e * shrink, product)
-        return *step(k + 1, step(k, state)), exponent + jnp.where(large, _RESCALE_BITS, 0)
-
-    zeros = jnp.zeros_like(root)
-    state = (start.mantissa, zeros, zeros, zeros, jnp.ones_like(m), start.exponent)
-    count = jnp.nanmax(m, initial=0).astype(jnp.int32) // 2
-    f, _, squares, e, product, exponent = lax.fori_loop(0, count, two_steps, state)
-
-    # Nodes that never climbed out of underflow hold no mass.
-    unit = jnp.ldexp(jnp.ones_like(root), jnp.maximum(exponent, -2000).astype(jnp.int32))
-    even, w = m % 2 == 0, product * start.w0
-    e = root * e * unit + jnp.where(even, w * start.centred_cdf, 0)
-    correction = jnp.where(even, 0, 2 / w) - jnp.sqrt((m - 1) * (m - 1 + a)) * e
-    density = 2 * root * (squares * unit) * unit + f * unit * correction
-    edge = density[:, 0] / jnp.where(a[:, 0] == 1, root[:, 0], 1)
-    return Spectrum(n, d, root**2, density * start.width, edge)

@@ -1,17 +1,24 @@
 """`rj.risk.expected` and `rj.risk.sample` against a NumPy simulation of the same grid."""
 
 import argparse
+import operator
 from functools import partial
 from typing import Any
 
 import jax
 import numpy as np
-from _timing import machine, race, verdict
+from _release import subpackage_at
+from _timing import machine, measure, race, report_race, verdict
 
 import reliability_jax as rj
 
 N, DIMENSIONS, RIDGES, TRIALS = 100, np.arange(5, 401, 5), np.logspace(-3, 3, 64), 1000
 NOISE = SHIFT = 0.5
+RELEASE = "6c37cf8"
+# Additions, multiplications and divisions, counted in the source. `expected` has 512 nodes here.
+STEPS = np.minimum(N, DIMENSIONS).sum()
+EXPECTED_OPERATIONS = 512 * (7.5 * STEPS + 9 * len(DIMENSIONS) * len(RIDGES))
+SAMPLE_OPERATIONS = 22 * STEPS * len(RIDGES) * TRIALS
 
 
 def numpy_ood_risk(designs: int) -> Any:
@@ -32,17 +39,42 @@ def numpy_ood_risk(designs: int) -> Any:
     return risks
 
 
-def expected() -> rj.risk.Risk:
+def expected(risk: Any = rj.risk) -> rj.risk.Risk:
     """The exact means, starting values on the host included."""
-    return rj.risk.expected(N, DIMENSIONS[:, None], RIDGES, noise_std=NOISE, input_noise_std=SHIFT)
+    return risk.expected(N, DIMENSIONS[:, None], RIDGES, noise_std=NOISE, input_noise_std=SHIFT)
 
 
-def sample(dtype: str, trials: int, ridges: Any = RIDGES) -> rj.risk.Risk:
+def sample(dtype: str, trials: int, ridges: Any = RIDGES, risk: Any = rj.risk) -> rj.risk.Risk:
     """All ten fields for every trial."""
     grid = (N, DIMENSIONS[:, None], ridges.astype(dtype))
-    return rj.risk.sample(
+    return risk.sample(
         jax.random.key(0), *grid, trials=trials, noise_std=NOISE, input_noise_std=SHIFT
     )
+
+
+def peak(dtype: str) -> float:
+    """Operations a second in a large matrix product, by NumPy or by XLA, whichever is quicker."""
+    matrix = np.random.default_rng(0).standard_normal((3000, 3000)).astype(dtype)
+    runs = (
+        measure(partial(operator.matmul, m, m), 5).run for m in (matrix, jax.device_put(matrix))
+    )
+    return 2 * len(matrix) ** 3 / min(runs)
+
+
+def against_release() -> None:
+    """The gain, which moves far less between machines than the ratio to NumPy does."""
+    earlier = subpackage_at(RELEASE, "risk")
+    print(f"\nagainst commit {RELEASE}")
+    for name, fn, operations, target in [
+        ("expected, float64", expected, EXPECTED_OPERATIONS, 2),
+        ("sample, float32", partial(sample, "float32", TRIALS), SAMPLE_OPERATIONS, 1.3),
+    ]:
+        jax.clear_caches()
+        timing, peer = race(fn, partial(fn, risk=earlier), 15)
+        report_race(name, timing, peer, target)
+        rate, most = operations / timing.run, peak(name.split()[-1])
+        share = f"{rate / most:.1%} of the peak of {most / 1e9:.0f} GFLOP/s"
+        print(f"  {operations:.2g} operations, at {rate / 1e9:.1f} GFLOP/s: {share}")
 
 
 def main() -> None:
@@ -69,6 +101,7 @@ def main() -> None:
         ratio = baseline / timing.run
         figures = f"{timing.compile:>10.1f}{timing.run:>9.3f}{baseline:>9.0f}{ratio:>9.0f}"
         print(f"{name:<20}{figures}{target:>9}  {verdict(ratio >= target)}")
+    against_release()
 
     print("\nsample, float32: memory beyond the result, as compiled")
     many, few = race(partial(sample, "float32", 10 * TRIALS), partial(sample, "float32", TRIALS), 3)
