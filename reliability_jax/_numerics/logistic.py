@@ -5,7 +5,7 @@ import jax.numpy as jnp
 
 from reliability_jax._numerics import weighted
 from reliability_jax._numerics.linalg import matmul
-from reliability_jax._numerics.optimise import minimise_convex
+from reliability_jax._numerics.newton import minimise_convex
 
 
 def fit_logistic(

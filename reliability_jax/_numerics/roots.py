@@ -1,31 +1,55 @@
-"""Scalar roots that differentiate implicitly."""
+"""Roots that differentiate implicitly."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import lax
 
+Function = Callable[[jax.Array], jax.Array]
+Solver = Callable[[Function, jax.Array], jax.Array]
+
 _MOST_STEPS = 300
 
 
-def implicit_root(residual: Callable[[jax.Array], jax.Array], root: jax.Array) -> jax.Array:
+def implicit_solution(residual: Function, root: jax.Array, solve: Solver) -> jax.Array:
     """A known root of `residual`, differentiable in whatever `residual` closes over.
 
-    Where the residual is flat, the derivative is finite but has no meaning.
+    `solve(times, y)` inverts the linear function `times`. Unlike `lax.custom_root`, this traces the
+    derivatives only if one is asked for.
     """
+    root = lax.stop_gradient(root)
+    traced = jax.make_jaxpr(residual)(root)
 
-    def divide(linearised: Callable[[jax.Array], jax.Array], y: jax.Array) -> jax.Array:
+    def at(x: jax.Array, closed_over: list[Any]) -> jax.Array:
+        return jax.core.eval_jaxpr(traced.jaxpr, closed_over, x)[0]
+
+    @jax.custom_jvp
+    def solution(root: jax.Array, closed_over: list[Any]) -> jax.Array:
+        return root
+
+    @solution.defjvp
+    def _(primals: Any, tangents: Any) -> tuple[jax.Array, jax.Array]:
+        root, closed_over = solution(*primals), primals[1]
+        push = jax.jvp(partial(at, root), (closed_over,), (tangents[1],))[1]
+        return root, -solve(jax.linearize(lambda x: at(x, closed_over), root)[1], push)
+
+    return solution(root, list(traced.consts))
+
+
+def implicit_root(residual: Function, root: jax.Array) -> jax.Array:
+    """`implicit_solution`, entry by entry. Where the residual is flat, the slope has no meaning."""
+
+    def divide(linearised: Function, y: jax.Array) -> jax.Array:
         slope = linearised(jnp.ones_like(y))
         return y / jnp.where(slope == 0, 1, slope)
 
-    return lax.custom_root(residual, lax.stop_gradient(root), lambda _, x: x, divide)
+    return implicit_solution(residual, root, divide)
 
 
-def positive_root(
-    residual: Callable[[jax.Array], jax.Array], low: jax.Array, high: jax.Array
-) -> jax.Array:
+def positive_root(residual: Function, low: jax.Array, high: jax.Array) -> jax.Array:
     """Where `residual` turns from negative to positive in `0 < low <= high`, to full precision."""
 
     def halve(_: Any, bracket: tuple[jax.Array, jax.Array]) -> tuple[jax.Array, jax.Array]:
@@ -40,7 +64,7 @@ def positive_root(
 
 
 def increasing_root(
-    residual: Callable[[jax.Array], jax.Array],
+    residual: Function,
     low: jax.Array,
     high: jax.Array,
     start: jax.Array | None = None,

@@ -8,6 +8,7 @@ import numpy as np
 from jax import lax
 
 _BLOCK = 256
+_COUNTING_ROWS = 8
 
 
 @partial(jax.jit, inline=True)
@@ -78,6 +79,14 @@ def pooled(keys: jax.Array, weights: jax.Array, values: jax.Array) -> tuple[jax.
     return keys[source[starts]], *(jax.ops.segment_sum(part, first, len(keys)) for part in parts)
 
 
+def rank_range(values: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """For each entry of a vector, the first and the last place of its ties in rising order."""
+    codes = _in_order(jnp.where(values == 0, 0, values))
+    first = jnp.searchsorted(lax.sort(codes, is_stable=False), codes)
+    ties = jnp.zeros_like(first).at[first].add(1, mode="promise_in_bounds")
+    return first, first + ties.at[first].get(mode="promise_in_bounds") - 1
+
+
 def equal_mass_edges(values: jax.Array, weights: jax.Array, bins: int) -> jax.Array:
     """The `bins - 1` inner edges. Each is one of the values, so ties are never split."""
     values, weights = ordered(lax.stop_gradient(values), lax.stop_gradient(weights))
@@ -103,9 +112,14 @@ def kth_smallest(values: jax.Array, k: jax.Array | int) -> jax.Array:
     unsigned = keys.dtype
     sign = unsigned.type(1 << (bits - 1))
 
+    # Adding up a few rows first is twice as quick as one long sum. Padding is never below.
+    padded = jnp.pad(keys, (0, -len(keys) % _COUNTING_ROWS), constant_values=~unsigned.type(0))
+    rows = padded.reshape(_COUNTING_ROWS, -1)
+
     def settle(place: jax.Array, known: jax.Array) -> jax.Array:
         trial = known | (sign >> place.astype(unsigned))
-        return jnp.where(jnp.sum(keys < trial, dtype=jnp.int32) < k, trial, known)
+        below = sum((row < trial).astype(jnp.int32) for row in rows)
+        return jnp.where(jnp.sum(below, dtype=jnp.int32) < k, trial, known)
 
     key = lax.fori_loop(0, bits, settle, unsigned.type(0))
     found = values[jnp.max(jnp.where(keys == key, jnp.arange(len(keys)), 0))]

@@ -13,7 +13,8 @@ from jax.flatten_util import ravel_pytree
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
-from reliability_jax._numerics.optimise import implicit_minimum, lbfgs
+from reliability_jax._numerics.newton import implicit_minimum
+from reliability_jax._numerics.optimise import lbfgs
 from reliability_jax._numerics.pytree import path_name
 from reliability_jax.gp._classification import checked_classes, fit_classes
 from reliability_jax.gp._kernels import Kernel

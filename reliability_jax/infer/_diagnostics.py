@@ -5,10 +5,10 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-from blackjax import diagnostics
 
 from reliability_jax._numerics.maps import map_chunks
 from reliability_jax.infer._info import Info, verdict
+from reliability_jax.infer._mixing import rhat_and_ess
 from reliability_jax.posterior import SampledPosterior
 
 FEWEST_DRAWS = 8
@@ -72,15 +72,8 @@ def _diagnose(draws: Any) -> ChainInfo:
     chains, length = leaves[0].shape[:2]
     series = jnp.concatenate([1.0 * x.reshape(chains, length, -1) for x in leaves], axis=-1)
 
-    def one(x: jax.Array) -> jax.Array:
-        with jax.numpy_rank_promotion("allow"):
-            ess = jnp.minimum(diagnostics.ess_bulk(x), diagnostics.ess_tail(x))
-            # For constant draws it is 0 / 0, whatever rounding makes of that.
-            rhat = jnp.where(jnp.ptp(x) > 0, diagnostics.rhat(x), jnp.nan)
-            return jnp.stack([rhat, ess]).astype(x.dtype)
-
     size = _CHUNK_VALUES // (chains * length)
-    rhat, ess = map_chunks(jax.vmap(one), jnp.moveaxis(series, -1, 0), size=size).T
+    rhat, ess = map_chunks(jax.vmap(rhat_and_ess), jnp.moveaxis(series, -1, 0), size=size)
 
     def by_leaf(values: jax.Array) -> Any:
         parts = jax.lax.split(values, [leaf[0, 0].size for leaf in leaves])

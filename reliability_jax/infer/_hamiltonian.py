@@ -14,7 +14,7 @@ from reliability_jax._numerics.checks import Numbers, checked_count
 from reliability_jax._numerics.keys import unchecked
 from reliability_jax._numerics.linalg import full_precision
 from reliability_jax.infer._diagnostics import FEWEST_DRAWS, ChainInfo, diagnose, extended
-from reliability_jax.infer._target import log_density, sampled, starts, widened
+from reliability_jax.infer._target import given_starts, log_density, random_starts, sampled, widened
 from reliability_jax.infer._warmup import Warmup
 from reliability_jax.joint import LogJoint
 from reliability_jax.posterior import SampledPosterior
@@ -137,30 +137,41 @@ def _sample(
     target_acceptance: Numbers,
     dense_mass: bool,
 ) -> tuple[SampledPosterior, HamiltonianInfo]:
-    start_key, chain_key = jax.random.split(key)
-    positions = starts(start_key, joint, init, checked_count("chains", chains))
+    chains = checked_count("chains", chains)
+    given = given_starts(joint, init, chains)
     target = checks.checked_scalar(
         "target_acceptance", target_acceptance, checks.FRACTION, joint.dtype
     )
     lengths = checked_count("warmup", warmup), checked_count("draws", draws, FEWEST_DRAWS)
-    traced = lax.stop_gradient((joint, positions, target))
-    posterior, diverged, *rates = _run(chain_key, *traced, kernel, *lengths, bool(dense_mass))
+    posterior, *records = _run(
+        key, joint, given, target, kernel, chains, *lengths, bool(dense_mass)
+    )
+    # A program of its own, which compiles while the chains run.
+    return posterior, _report(posterior, *records)
+
+
+@jax.jit
+def _report(posterior: SampledPosterior, diverged: jax.Array, *rates: jax.Array) -> HamiltonianInfo:
     count = diverged.sum()
     fields = extended(diagnose(posterior), divergences=count > _DIVERGENT_SHARE * diverged.size)
-    return posterior, HamiltonianInfo(*fields, count, diverged, *rates)  # type: ignore[call-arg]
+    return HamiltonianInfo(*fields, count, diverged, *rates)  # type: ignore[call-arg]
 
 
-@partial(jax.jit, static_argnums=(4, 5, 6, 7))
+@partial(jax.jit, static_argnums=(4, 5, 6, 7, 8))
 def _run(
     key: jax.Array,
     joint: LogJoint,
-    positions: jax.Array,
+    given: jax.Array | None,
     target: jax.Array,
     kernel: _Nuts | _Hmc,
+    chains: int,
     warmup: int,
     draws: int,
     dense: bool,
 ) -> tuple[Any, ...]:
+    joint, given, target = lax.stop_gradient((joint, given, target))
+    start_key, key = jax.random.split(key)
+    positions = random_starts(start_key, joint, chains) if given is None else given
     density, tuner = log_density(joint), Warmup(warmup, widened(target), dense)
 
     def chain(key: jax.Array, position: jax.Array) -> tuple[jax.Array, ...]:
@@ -192,5 +203,5 @@ def _run(
         return vectors, diverged, acceptance.mean(), step_size, steps.mean()
 
     with jax.numpy_rank_promotion("allow"), full_precision(), unchecked(key) as words:
-        vectors, *rest = jax.vmap(chain)(jax.random.split(words, len(positions)), positions)
+        vectors, *rest = jax.vmap(chain)(jax.random.split(words, chains), positions)
     return sampled(joint, vectors), *rest

@@ -15,7 +15,7 @@ from jax import lax
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, checked_count, checked_scalar
 from reliability_jax._numerics.keys import scan_keys
-from reliability_jax._numerics.optimise import DENSE_LIMIT
+from reliability_jax._numerics.newton import DENSE_LIMIT
 from reliability_jax.infer._diagnostics import FEWEST_DRAWS, ChainInfo, diagnose, extended
 from reliability_jax.infer._target import sampled, starts
 from reliability_jax.infer._whitening import frames, in_frame, plain_frames

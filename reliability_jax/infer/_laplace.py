@@ -11,12 +11,7 @@ from jax import lax
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.linalg import cholesky, lower_inverse
-from reliability_jax._numerics.optimise import (
-    DENSE_LIMIT,
-    Minimum,
-    hessian,
-    implicit_minimum,
-)
+from reliability_jax._numerics.newton import DENSE_LIMIT, Minimum, hessian, implicit_minimum
 from reliability_jax.infer._elbo import log_ratios
 from reliability_jax.infer._info import verdict
 from reliability_jax.infer._map import (

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import lax
 
 from reliability_jax._numerics import checks
-from reliability_jax._numerics.optimise import Minimum, Objective, implicit_minimum, minimise
+from reliability_jax._numerics.newton import Minimum, Objective, implicit_minimum
+from reliability_jax._numerics.optimise import minimise
 from reliability_jax.infer._info import Info, verdict
 from reliability_jax.infer._target import starts
 from reliability_jax.joint import LogJoint

@@ -1,6 +1,7 @@
 """A log-joint as a function of one vector, and where to start on it."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -31,11 +32,24 @@ def widened(vector: jax.Array) -> jax.Array:
 
 def starts(key: jax.Array, joint: LogJoint, init: Any, chains: int | None = None) -> jax.Array:
     """`(chains, size)`, or `(size,)` without chains."""
+    given = given_starts(joint, init, chains)
+    return random_starts(key, joint, chains) if given is None else given
+
+
+@partial(jax.jit, static_argnums=2)
+def random_starts(key: jax.Array, joint: LogJoint, chains: int | None) -> jax.Array:
+    """Each chain's own."""
+    if chains is None:
+        return joint.flatten(joint.init(key))
+    return joint.flatten(jax.vmap(joint.init)(jax.random.split(key, chains)))
+
+
+def given_starts(joint: LogJoint, init: Any, chains: int | None) -> jax.Array | None:
+    """The user's, for every chain; or None if there are none."""
     check_joint(joint)
-    lead = () if chains is None else (chains,)
     if init is None:
-        draw = jax.vmap(joint.init) if lead else joint.init
-        return joint.flatten(draw(jax.random.split(key, lead) if lead else key))
+        return None
+    lead = () if chains is None else (chains,)
     vectors = joint._layout.flatten(init, "init")
     if vectors.shape[:-1] not in ((), lead):
         raise ValueError(f"init has the leading axes {vectors.shape[:-1]}, not () or {lead}")

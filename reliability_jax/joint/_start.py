@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 
 from reliability_jax._numerics.checks import is_traced
@@ -52,6 +53,12 @@ def require_start(joint: "LogJoint") -> None:
     """Refuse a concrete joint that has no finite start."""
     if is_traced(joint):
         return
+    # Most models are finite at the first point, which compiles far sooner than a search.
+    if not joint._start.skeletons:
+        point = np.random.default_rng(0).uniform(-2, 2, joint.size).astype(joint.dtype)
+        good = _is_start(joint, point)
+        if is_traced(good) or good:
+            return
     _, valid = search(jax.random.key(0), joint)
     if not is_traced(valid) and (failed := [name for name, good in valid.items() if not good]):
         raise ValueError(
@@ -59,6 +66,11 @@ def require_start(joint: "LogJoint") -> None:
             "invalid. Look for NaN, data outside its support and scales that are not positive; "
             "if there are none, give a better start with init="
         )
+
+
+@jax.jit
+def _is_start(joint: "LogJoint", vector: jax.Array) -> jax.Array:
+    return _all(_valid_terms(joint, joint.unflatten(vector)))
 
 
 def _all(valid: dict[str, jax.Array]) -> jax.Array:

@@ -9,7 +9,7 @@ from oracles import assert_gradients
 from sklearn.linear_model import LogisticRegression
 
 import reliability_jax as rj
-from reliability_jax._numerics.optimise import DENSE_LIMIT
+from reliability_jax._numerics.newton import DENSE_LIMIT
 
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)

@@ -5,6 +5,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from blackjax import diagnostics
 from oracles import assert_mean
 from scipy import signal
 
@@ -63,6 +64,26 @@ def test_stuck_chains_are_flagged():
     assert not constant.ess > 0
     assert not constant.ok
     assert rj.infer.diagnose(jnp.arange(4.0)[:, None] + jnp.zeros((4, 100))).problems["rhat"]
+
+
+def test_diagnostics_of_ties_drift_and_nan_against_blackjax():
+    noise = np.random.default_rng(0).standard_normal((3, 101))
+    plain = signal.lfilter([1], [1, -0.7], noise)
+    spoiled, apart = plain.copy(), np.array([[3], [0], [0]])
+    spoiled[0, 5] = np.nan
+    chains = np.stack(
+        [plain, plain.round(), plain > 1, plain + apart, plain * (1 + apart), spoiled], -1
+    )
+
+    @jax.jit
+    def peer(x):
+        with jax.numpy_rank_promotion("allow"):
+            return diagnostics.rhat(x), jnp.minimum(
+                diagnostics.ess_bulk(x), diagnostics.ess_tail(x)
+            )
+
+    info = rj.infer.diagnose(chains)
+    np.testing.assert_allclose([info.each_rhat, info.each_ess], peer(chains), 1e-10)
 
 
 def test_diagnostics_against_arviz():
