@@ -2,7 +2,10 @@
 
 import json
 import math
+from collections.abc import Iterable
 from typing import Any
+
+_NAMES_SHOWN = 20
 
 
 def printable(text: str) -> str:
@@ -23,6 +26,19 @@ def number(value: float) -> str:
 def percent(share: float) -> str:
     """With a decimal only near the ends, where it matters."""
     return f"{share:.1%}" if 0 < share < 0.095 or 0.955 < share < 1 else f"{share:.0%}"
+
+
+def listed(names: Iterable[str]) -> str:
+    """Quoted names for a message, cut short if there are many."""
+    names = list(names)
+    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
+    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
+
+
+def several(values: Any) -> list[Any]:
+    """One value or many, as a list."""
+    many = isinstance(values, Iterable) and not isinstance(values, str | bytes)
+    return list(values) if many and getattr(values, "ndim", 1) else [values]
 
 
 def _strict(value: Any) -> Any:

@@ -1,40 +1,37 @@
 """Input checks: a wrong shape always raises; a wrong value raises if concrete, else is NaN."""
 
-from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple, TypeAlias
+import math
+from collections.abc import Sequence
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
+from reliability_jax._numerics.allowed import (  # noqa: F401 (callers find every check here)
+    BINARY,
+    FINITE,
+    FRACTION,
+    LOGIT,
+    NON_NEGATIVE,
+    NON_NEGATIVE_OR_INFINITE,
+    NOT_NAN,
+    POSITIVE,
+    POSITIVE_OR_INFINITE,
+    PROBABILITY,
+    Domain,
+    check_choice,
+    checked_count,
+    require,
+    whole_numbers,
+)
+
 Numbers: TypeAlias = ArrayLike | Sequence[Any]
 Shape: TypeAlias = tuple[int, ...]
 
-
-class Domain(NamedTuple):
-    """A set of allowed values. `contains` takes NumPy and JAX arrays alike, and rejects NaN."""
-
-    description: str
-    contains: Callable[[Any], Any]
-
-
-FINITE = Domain("finite", lambda x: abs(x) < np.inf)
-NON_NEGATIVE = Domain("finite and at least 0", lambda x: (x >= 0) & (x < np.inf))
-NON_NEGATIVE_OR_INFINITE = Domain("at least 0", lambda x: x >= 0)
-POSITIVE = Domain("finite and positive", lambda x: (x > 0) & (x < np.inf))
-POSITIVE_OR_INFINITE = Domain("positive", lambda x: x > 0)
-LOGIT = Domain("finite or -inf", lambda x: x < np.inf)
-NOT_NAN = Domain("a number", lambda x: x == x)
-PROBABILITY = Domain("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
-BINARY = Domain("0 or 1", lambda x: (x == 0) | (x == 1))
-FRACTION = Domain("strictly between 0 and 1", lambda x: (x > 0) & (x < 1))
-
-
-def whole_numbers(largest: int) -> Domain:
-    """The whole numbers from 1 to `largest`."""
-    description = f"a whole number from 1 to {largest:,}"
-    return Domain(description, lambda x: (x >= 1) & (x <= largest) & (x == x.round()))
+# Under jit, a spread value is a constant of the program.
+_MOST_SPREAD = 2**16
 
 
 def is_traced(*values: Any) -> bool:
@@ -60,17 +57,16 @@ def as_array(value: Any) -> jax.Array:
     if host.dtype.kind in "OSUMm":
         raise ValueError(f"expected numbers, not {host.ravel()[:2].tolist()}: encode them first")
     wraps = host.dtype.kind in "iu" and (host != host.astype(jnp.result_type(host))).any()
-    return jnp.asarray(host.astype(float) if wraps else host)
+    host = host.astype(float) if wraps else host
+    # With no dtype, JAX would compile a program for each shape.
+    return jnp.asarray(host, jnp.result_type(host))
 
 
-def require(name: str, value: Any, domain: Domain) -> None:
-    """Raise a ValueError that names the first entry of a concrete value outside the domain."""
-    value = np.asarray(value)
-    inside = domain.contains(value)
-    if not np.all(inside):
-        index = np.unravel_index(np.argmin(inside), value.shape)
-        place = f" at index {[int(i) for i in index]}" if index else ""
-        raise ValueError(f"{name} must be {domain.description}, but is {value[index]!s}{place}")
+def broadcast_to(value: Any, shape: Shape) -> jax.Array:
+    """As JAX's. One concrete number is spread on the host, with no program for each shape."""
+    if is_traced(value) or value.ndim or not 0 < math.prod(shape) <= _MOST_SPREAD:
+        return jnp.broadcast_to(value, shape)
+    return jnp.asarray(np.full(shape, value), value.dtype)
 
 
 def checked(name: str, value: Any, domain: Domain, dtype: np.dtype[Any]) -> jax.Array:
@@ -93,20 +89,6 @@ def checked_scalar(name: str, value: Any, domain: Domain, dtype: np.dtype[Any]) 
     if array.ndim:
         raise ValueError(f"{name} must be a scalar, but has shape {array.shape}; use jax.vmap")
     return array
-
-
-def checked_count(name: str, value: Any, least: int = 1) -> int:
-    """A static integer, positive by default."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < least:
-        kind = "positive Python integer" if least == 1 else f"Python integer of at least {least}"
-        raise ValueError(f"{name} must be a {kind}, but is {value!r}")
-    return int(value)
-
-
-def check_choice(name: str, value: Any, choices: Sequence[Any]) -> None:
-    """Refuse a static option that is not among the choices."""
-    if value not in choices:
-        raise ValueError(f"{name} must be one of {list(choices)}, but is {value!r}")
 
 
 def check_mask(mask: jax.Array, rows: int) -> None:

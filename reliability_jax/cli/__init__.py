@@ -1,15 +1,12 @@
 """The `reliability-jax` command."""
 
-import atexit
-import gc
-import os
 from typing import Annotated
 
 import typer
 
 from reliability_jax import __version__
 from reliability_jax.cli._audit import audit
-from reliability_jax.cli._runtime import keep_compilations
+from reliability_jax.cli._runtime import prepare_process
 from reliability_jax.cli._score import score
 from reliability_jax.cli._sweep import sweep
 
@@ -35,12 +32,5 @@ def _commands(
 
 def main() -> None:
     """The console entry point."""
-    # A command runs each program once or twice, so LLVM's last passes cost more than they save.
-    # The user's own flags come later, and win.
-    os.environ["XLA_FLAGS"] = f"--xla_backend_optimization_level=1 {os.getenv('XLA_FLAGS', '')}"
-    keep_compilations()
-    # Imports and tracing make millions of lasting objects. Searching them for cycles, on the way
-    # and again at exit, took a sixth of the run.
-    gc.set_threshold(200_000)
-    atexit.register(gc.freeze)
+    prepare_process()
     app(prog_name="reliability-jax")

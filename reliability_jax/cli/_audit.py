@@ -58,8 +58,9 @@ def audit(
 
     Writes audit.html, with the same figures in audit.json and audit.csv.
     """
+    from reliability_jax.cli import _checks
+
     with refusing_bad_input():
-        _flags.protect([file, test], out, FILES)
         options = given(
             context.params, ("task", "domain", "train_on", "splits", "alpha", "date_format")
         )
@@ -67,6 +68,8 @@ def audit(
             options["methods"] = [name.strip() for text in methods for name in text.split(",")]
         if input_noise_std is not None:
             options["input_noise_std"] = parse_values("--input-noise-std", input_noise_std)
+        _checks.audit(options, require or [])
+        _checks.files(context.params, [file, test], FILES)
 
         from reliability_jax.cli import _audit_run
         from reliability_jax.cli._reporting import Reporting

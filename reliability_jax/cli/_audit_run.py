@@ -10,6 +10,7 @@ import pandas as pd
 import reliability_jax as rj
 from reliability_jax.cli._messages import say
 from reliability_jax.cli._reporting import Reporting
+from reliability_jax.cli._runtime import loading_matplotlib
 from reliability_jax.io._names import plain_name
 from reliability_jax.io._table import Types, read_typed
 
@@ -44,7 +45,8 @@ def audit(
     for note in notes:
         say(note)
     with reporting.running():
-        result = rj.studies.audit(jax.random.key(seed), table.frame, target, log=say, **options)
+        with loading_matplotlib():
+            result = rj.studies.audit(jax.random.key(seed), table.frame, target, log=say, **options)
         reporting.finish(result, notes)
 
 

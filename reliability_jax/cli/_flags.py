@@ -1,7 +1,7 @@
 """The flags that several commands share, and the checks that go with them."""
 
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -58,11 +58,3 @@ def command_line(context: typer.Context) -> str:
         for value in values if isinstance(values, list | tuple) else [values]:
             words += [] if name in ("out", "json") else [flag(name), str(value)]
     return shlex.join(["reliability-jax", *words])
-
-
-def protect(inputs: Iterable[Path | None], out: Path, results: Sequence[str]) -> None:
-    """Refuse to write a result over an input."""
-    for path in inputs:
-        taken = (result for result in map(out.joinpath, results) if result.exists())
-        if path is not None and path.exists() and any(map(path.samefile, taken)):
-            raise ValueError(f"the results would overwrite {path}: give another --out")

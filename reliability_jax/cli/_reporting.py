@@ -15,7 +15,6 @@ import reliability_jax as rj
 from reliability_jax._text import printable
 from reliability_jax.cli._messages import print_table, say
 from reliability_jax.report._page.words import meanings, shown
-from reliability_jax.studies._assessment.requirements import Requirement
 
 
 @dataclass(frozen=True)
@@ -30,9 +29,7 @@ class Reporting:
 
     @contextmanager
     def running(self) -> Iterator[None]:
-        """In float64. A slip in a requirement, or a locked folder, costs no work."""
-        for text in self.requirements:
-            Requirement.parse(text)
+        """In float64. A locked folder costs no work."""
         with rj.io.replacing_files(self.out), jax.enable_x64(True):
             yield
 

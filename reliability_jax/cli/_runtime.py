@@ -1,7 +1,14 @@
 """What every command sets up before it computes: its compilation cache and its other processes."""
 
+import atexit
+import gc
 import os
 import sys
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager, suppress
+from importlib import import_module, metadata
+from pathlib import Path
 from typing import Annotated, Any
 
 import platformdirs
@@ -20,12 +27,58 @@ ProcessCount = Annotated[int | None, _cluster(text="With an address.", metavar="
 ProcessId = Annotated[int | None, _cluster(text="With an address; from 0.", metavar="NUMBER")]
 
 
-def keep_compilations() -> None:
-    """Cache compiled programs, dropping the least recently used. JAX's own variables win."""
+def prepare_process() -> None:
+    """Settings that must precede the import of JAX. The user's own win."""
+    # A command runs each program once or twice, so LLVM's last passes cost more than they save.
+    flags = ["--xla_backend_optimization_level=1"]
+    flags.append(f"--xla_cpu_parallel_codegen_split_count={os.cpu_count() or 1}")  # not 32
+    if metadata.version("jaxlib").startswith("0.10."):  # XLA aborts on a flag that it has dropped
+        flags.append("--xla_cpu_use_fusion_emitters=false")  # compiles in half the time
+    os.environ["XLA_FLAGS"] = " ".join([*flags, os.getenv("XLA_FLAGS", "")])
+    # Lowering would record where each operation was written, which only a debugger reads.
+    os.environ.setdefault("JAX_TRACEBACK_IN_LOCATIONS_LIMIT", "0")
+    # Idle BLAS threads would spin, and take the cores from XLA and from other commands.
+    os.environ.setdefault("OPENBLAS_THREAD_TIMEOUT", "4")
+    _keep_compilations()
+    # Imports and tracing make millions of lasting objects. Searching them for cycles, on the way
+    # and again at exit, took a sixth of the run.
+    gc.set_threshold(200_000)
+    atexit.register(gc.freeze)
+
+
+def _keep_compilations() -> None:
+    """Cache every compiled program. A cache that the user names is theirs, and has no limit."""
+    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    if "JAX_COMPILATION_CACHE_DIR" in os.environ:
+        return
     folder = platformdirs.user_cache_path("reliability_jax") / "compiled"
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", str(folder))
-    os.environ.setdefault("JAX_COMPILATION_CACHE_MAX_SIZE", str(_CACHE_BYTES))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0.1")
+    # Without a folder that can be written, as in a read-only home, a command only starts slower.
+    with suppress(OSError):
+        folder.mkdir(parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
+            trim_cache(folder, _CACHE_BYTES)
+
+
+def trim_cache(folder: Path, most_bytes: int) -> None:
+    """Drop the least recently used files.
+
+    JAX's own limit reads the whole folder at each write, and fails at an entry written without it.
+    """
+    files = {entry.path: entry.stat() for entry in os.scandir(folder)}
+    kept = 0
+    for path in sorted(files, key=lambda path: -files[path].st_atime):
+        kept += files[path].st_size
+        if kept > most_bytes:
+            Path(path).unlink(missing_ok=True)
+
+
+@contextmanager
+def loading_matplotlib() -> Iterator[None]:
+    """Import it while the body waits for XLA. Only the figures, which come later, need it."""
+    with ThreadPoolExecutor(1) as pool:
+        pool.submit(import_module, "matplotlib.figure")
+        yield
 
 
 def join(distributed: bool, address: str | None, count: int | None, process_id: int | None) -> None:

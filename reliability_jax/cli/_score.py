@@ -59,12 +59,15 @@ def score(
     Writes score.html, the same figures in score.json and score.csv, and calibrator.json.
     With --apply, it writes calibrated.csv and calibrated.npz.
     """
+    from reliability_jax.cli import _checks
+
     with refusing_bad_input():
-        _flags.protect([file, test, apply], out, APPLIED if apply else FILES)
         reading = given(context.params, (*_NAMES, *_flags.READING))
         if apply and (idle := given(context.params, ("test", "score", "alpha", "require"))):
             name = _flags.flag(next(iter(idle)))
             raise ValueError(f"{name} has no effect with --apply, which fits and judges nothing")
+        _checks.score(score, alpha, require or [])
+        _checks.files(context.params, [file, test, apply], APPLIED if apply else FILES)
 
         from reliability_jax.cli import _score_run
         from reliability_jax.cli._reporting import Reporting

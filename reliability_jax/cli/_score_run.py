@@ -12,6 +12,7 @@ import reliability_jax as rj
 from reliability_jax._text import number
 from reliability_jax.cli._messages import print_json, say
 from reliability_jax.cli._reporting import Reporting
+from reliability_jax.cli._runtime import loading_matplotlib
 from reliability_jax.report._page.records import spreadsheet_safe
 
 _MOST_CLASS_COLUMNS = 100
@@ -36,9 +37,10 @@ def score(
         for note in notes:
             say(note)
         key, labels = jax.random.key(seed), np.asarray(own.y)
-        result = rj.studies.score(
-            key, own.predictive, labels, groups=own.groups, classes=own.classes, **options
-        )
+        with loading_matplotlib():
+            result = rj.studies.score(
+                key, own.predictive, labels, groups=own.groups, classes=own.classes, **options
+            )
         for line in [*result.attrs["notes"], *(f"Warning: {w}" for w in result.attrs["warnings"])]:
             say(line)
         reporting.finish(result, notes)

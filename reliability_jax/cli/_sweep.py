@@ -61,18 +61,23 @@ def sweep(
 
     VALUES is a number, a list (1,2,5) or a range with its end (1:400, 5:400:5, 1e-3:1e3:log7).
     """
+    from reliability_jax.cli import _checks
+
     gaussian_only = given(context.params, ("covariate_shift_std", "signal_norm"))
     texts = given(context.params, ("n", "d", "ridge", "noise_std", "input_noise_std"))
     reading = given(context.params, ("target", "drop", *_flags.READING))
     with refusing_bad_input():
-        grid = given({"trials": trials, "store": store, "check_fingerprint": check_fingerprint}) | {
+        axes = {
             name: parse_values(flag(name), text, whole=name in ("n", "d"))
             for name, text in (texts | gaussian_only).items()
         }
         if table is None and reading:
             raise ValueError(f"{flag(next(iter(reading)))} needs --table")
         if table is not None:
-            _check_table_flags(table, target, out, gaussian_only)
+            _check_table_flags(target, gaussian_only)
+        _checks.sweep(axes, trials, of_table=table is not None)
+        _checks.files(context.params, [table], FILES)
+        grid = axes | given(context.params, ("trials", "store", "check_fingerprint"))
 
         _runtime.join(distributed, coordinator_address, num_processes, process_id)
 
@@ -84,11 +89,8 @@ def sweep(
             _sweep_run.table(table, reading, grid, out=out, files=FILES, seed=seed, as_json=json)
 
 
-def _check_table_flags(
-    table: Path, target: str | None, out: Path, gaussian_only: dict[str, Any]
-) -> None:
+def _check_table_flags(target: str | None, gaussian_only: dict[str, Any]) -> None:
     if target is None:
         raise ValueError("--table needs --target, the column to predict")
     if gaussian_only:
         raise ValueError(f"{flag(next(iter(gaussian_only)))} is for Gaussian designs, not --table")
-    _flags.protect([table], out, FILES)

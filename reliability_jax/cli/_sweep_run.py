@@ -11,6 +11,7 @@ import xarray as xr
 
 import reliability_jax as rj
 from reliability_jax.cli._messages import print_json, print_table, say
+from reliability_jax.cli._runtime import loading_matplotlib
 from reliability_jax.report._risk import slices
 
 _GAUSSIAN_COLUMNS = {
@@ -36,7 +37,8 @@ def gaussian(
     if _only_helps(study):
         return
     with jax.enable_x64(True), rj.io.replacing_files(out, *files) as (csv, png):
-        result = study()
+        with loading_matplotlib():
+            result = study()
         frame = rj.report.tidy(result)
         frame.to_csv(csv, index=False)
         rj.report.risk_figure(result).savefig(png)
@@ -65,7 +67,8 @@ def table(
     if _only_helps(study):
         return
     with jax.enable_x64(True), rj.io.replacing_files(out, *files) as (csv, png):
-        result = study()
+        with loading_matplotlib():
+            result = study()
         # Failures are reported below; a glyph that the font lacks is drawn as a box.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "failed cells|Glyph")

@@ -4,21 +4,7 @@ The guarantee is an average over calibration and test rows that are exchangeable
 part in training or recalibrating the model.
 """
 
-from reliability_jax.conformal._adaptive import Adaptive, adaptive
-from reliability_jax.conformal._regions import Intervals, Sets
-from reliability_jax.conformal._shift import DensityRatio, density_ratio, effective_sample_size
-from reliability_jax.conformal._split import Conformal, split
-from reliability_jax.conformal._threshold import threshold
+import lazy_loader
 
-__all__ = [
-    "Adaptive",
-    "Conformal",
-    "DensityRatio",
-    "Intervals",
-    "Sets",
-    "adaptive",
-    "density_ratio",
-    "effective_sample_size",
-    "split",
-    "threshold",
-]
+# The public names are listed in __init__.pyi. Each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

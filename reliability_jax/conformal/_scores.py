@@ -10,13 +10,11 @@ from jax import lax
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.pytree import static
+from reliability_jax.conformal._names import CLASSES, REAL
 from reliability_jax.conformal._regions import Intervals, Sets
 from reliability_jax.predictive import Predictive
 from reliability_jax.predictive._kinds import has_classes
 from reliability_jax.predictive._targets import as_categorical, as_real
-
-REAL = ("absolute", "normalised", "quantile")
-CLASSES = ("lac", "aps", "raps")
 
 
 @jax.tree_util.register_dataclass

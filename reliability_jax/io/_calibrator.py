@@ -16,7 +16,8 @@ from reliability_jax import calibrate, conformal
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._text import strict_json
-from reliability_jax.conformal._scores import CLASSES, REAL, Score
+from reliability_jax.conformal._names import CLASSES, REAL
+from reliability_jax.conformal._scores import Score
 from reliability_jax.io._cells import MAX_BYTES
 from reliability_jax.io._output import replacing_files
 from reliability_jax.io._stated import CONFIDENCE_CLASSES, stated_predictive

@@ -6,7 +6,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reliability_jax.io._names import as_text, listed, plain_name
+from reliability_jax._text import listed
+from reliability_jax.io._names import as_text, plain_name
 
 _TRUTHS = {"false": "0", "true": "1"}
 

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-_NAMES_SHOWN = 20
+from reliability_jax._text import listed
 
 
 def plain_name(name: str) -> str:
@@ -36,18 +36,6 @@ def find_column(columns: Iterable[str], name: str) -> str:
     near = difflib.get_close_matches(name, map(str, columns), n=1)
     advice = f" Did you mean {near[0]!r}?" if near else ""
     raise ValueError(f"there is no column {name!r}.{advice} The columns are {listed(columns)}")
-
-
-def listed(names: Iterable[str]) -> str:
-    """Quoted names for a message, cut short if there are many."""
-    names = list(names)
-    more = f" and {len(names) - _NAMES_SHOWN:,} more" if len(names) > _NAMES_SHOWN else ""
-    return ", ".join(map(repr, names[:_NAMES_SHOWN])) + more
-
-
-def several(values: Any) -> list[Any]:
-    """One value or many, as a list."""
-    return list(values) if pd.api.types.is_list_like(values) else [values]
 
 
 def as_text(column: pd.Series) -> pd.Series:

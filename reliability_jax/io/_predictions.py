@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from reliability_jax._text import listed, several
 from reliability_jax.io._labels import agreements, label_numbers, outcomes, spelt
-from reliability_jax.io._names import listed, several
 from reliability_jax.io._npz import read_npz
 from reliability_jax.io._roles import Roles, find_roles
 from reliability_jax.io._stated import CONFIDENCE_CLASSES, stated_predictive

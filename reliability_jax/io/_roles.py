@@ -6,7 +6,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from reliability_jax.io._names import find_column, listed, plain_name, several
+from reliability_jax._text import listed, several
+from reliability_jax.io._names import find_column, plain_name
 
 KINDS = ("logits", "probs", "confidence", "mean")
 _LABELS = "(true )?(label|target)s?|y( true)?|true class"

@@ -1,7 +1,7 @@
 """A model's outputs, as other frameworks give them, made into a predictive."""
 
-import jax
 import jax.numpy as jnp
+import numpy as np
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
@@ -21,11 +21,10 @@ def stated_predictive(**arrays: Numbers) -> Categorical | Normal:
             if values.ndim > 1 and name != "confidence":
                 return Categorical(**{name: values})
             domain = checks.FINITE if name == "logits" else checks.PROBABILITY
-            with jax.ensure_compile_time_eval():
-                one = jnp.atleast_1d(
-                    checks.checked(name, values, domain, checks.float_dtype(values))
-                )
-                if name == "logits":
-                    return Categorical(logits=jnp.stack([jnp.zeros_like(one), one], axis=-1))
-                return Categorical(probs=jnp.stack([1 - one, one], axis=-1))
+            one = checks.checked(name, values, domain, checks.float_dtype(values))
+            xp = jnp if checks.is_traced(one) else np  # which compiles nothing
+            one = xp.atleast_1d(one)
+            if name == "logits":
+                return Categorical(logits=xp.stack([xp.zeros_like(one), one], axis=-1))
+            return Categorical(probs=xp.stack([1 - one, one], axis=-1))
     raise ValueError(f"give logits=, probs=, confidence=, or mean= and std=, not {sorted(arrays)}")

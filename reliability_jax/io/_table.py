@@ -11,10 +11,12 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from reliability_jax._text import listed, several
 from reliability_jax.io._cells import MAX_BYTES, Cells
 from reliability_jax.io._columns import typed_columns
 from reliability_jax.io._delimited import read_delimited
-from reliability_jax.io._names import find_column, listed, several
+from reliability_jax.io._names import find_column
+from reliability_jax.io._options import TAB_NAMES, check_reading
 from reliability_jax.io._parquet import read_parquet, with_lists_spread
 
 
@@ -99,10 +101,8 @@ def read_typed(
     data_line: int | None = None,
 ) -> Table:
     """As `read_table`, for callers that must see the columns' names to know their types."""
-    delimiter = "\t" if delimiter in ("tab", "\\t") else delimiter
-    _check_options(delimiter, decimal, header_line, data_line)
-    if not path.exists():
-        raise FileNotFoundError(f"there is no file {str(path)!r}")
+    check_reading(path, delimiter, decimal, header_line, data_line)
+    delimiter = "\t" if delimiter in TAB_NAMES else delimiter
     try:
         cells = _name_columns(_read_cells(path, encoding, delimiter, header_line, data_line))
         cells = with_lists_spread(cells) if spread_lists else cells
@@ -132,17 +132,6 @@ def read_typed(
     except ValueError as error:
         raise ValueError(f"{path.name}: {error}") from None
     return Table(pd.DataFrame(columns), tuple(cells.notes))
-
-
-def _check_options(
-    delimiter: str | None, decimal: str | None, header_line: int | None, data_line: int | None
-) -> None:
-    if delimiter is not None and (len(delimiter) != 1 or delimiter in '"\r\n'):
-        raise ValueError(f"--delimiter must be one character or 'tab', but is {delimiter!r}")
-    if decimal not in (None, ".", ","):
-        raise ValueError(f"--decimal must be '.' or ',', but is {decimal!r}")
-    if (header_line or 0) < 0 or (data_line is not None and data_line < 1):
-        raise ValueError("--header-line must be at least 0, and --data-line at least 1")
 
 
 def _read_cells(

@@ -125,13 +125,24 @@ def _checked_losses(uncertainty: Numbers, losses: Numbers, weights: Numbers | No
 @partial(jax.jit, static_argnums=0)
 def _detect(measure: Any, scores: Any, is_ood: Any, weights: Any, *options: Any) -> jax.Array:
     def one(scores: jax.Array, is_ood: jax.Array, weights: jax.Array) -> jax.Array:
-        keys, weights, is_ood = weighted.ordered(-jax.lax.stop_gradient(scores), weights, is_ood)
-        own, last = weights * is_ood, weighted.last_of_ties(keys)
-        # The weight of OOD rows, and of ID rows, at or above each score.
-        hits, alarms = jnp.cumsum(own)[last], jnp.cumsum(weights - own)[last]
-        return measure(own, hits, alarms, *options) + 0 / (hits[-1] * alarms[-1])
+        rows = weighted.ordered(-jax.lax.stop_gradient(scores), weights, is_ood)
+        return _detect_in_order(measure, *rows, *options)
 
     return map_vectors(one, scores, is_ood, weights)
+
+
+def _detect_in_order(
+    measure: Any, keys: jax.Array, weights: jax.Array, is_ood: jax.Array, *options: Any
+) -> jax.Array:
+    own, last = weights * is_ood, weighted.last_of_ties(keys)
+    # The weight of OOD rows, and of ID rows, at or above each score.
+    hits, alarms = jnp.cumsum(own)[last], jnp.cumsum(weights - own)[last]
+    return measure(own, hits, alarms, *options) + 0 / (hits[-1] * alarms[-1])
+
+
+def auroc_in_order(keys: jax.Array, weights: jax.Array, is_ood: jax.Array) -> jax.Array:
+    """`auroc` of rows that are sorted by minus their score. One sort serves many weights."""
+    return _detect_in_order(_auroc, keys, weights, is_ood)
 
 
 def _auroc(own: jax.Array, hits: jax.Array, alarms: jax.Array) -> jax.Array:
@@ -152,10 +163,16 @@ def _fpr(own: jax.Array, hits: jax.Array, alarms: jax.Array, tpr: jax.Array) -> 
 @jax.jit
 def _deferral(uncertainty: Any, losses: Any, weights: Any) -> tuple[RiskCoverage, jax.Array]:
     def one(uncertainty: jax.Array, losses: jax.Array, weights: jax.Array) -> Any:
-        keys, weights, losses = weighted.ordered(uncertainty, weights, losses)
-        last = weighted.last_of_ties(keys)
-        mass = jnp.cumsum(weights)[last]
-        risk = jnp.cumsum(weights * losses)[last] / mass + 0 * mass[-1]
-        return RiskCoverage(keys, mass / mass[-1], risk), weighted.mean(risk, weights)
+        return deferral_in_order(*weighted.ordered(uncertainty, weights, losses))
 
     return map_vectors(one, uncertainty, losses, weights)
+
+
+def deferral_in_order(
+    keys: jax.Array, weights: jax.Array, losses: jax.Array
+) -> tuple[RiskCoverage, jax.Array]:
+    """`risk_coverage` and `aurc` of rows that are sorted by their uncertainty."""
+    last = weighted.last_of_ties(keys)
+    mass = jnp.cumsum(weights)[last]
+    risk = jnp.cumsum(weights * losses)[last] / mass + 0 * mass[-1]
+    return RiskCoverage(keys, mass / mass[-1], risk), weighted.mean(risk, weights)

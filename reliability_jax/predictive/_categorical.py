@@ -52,9 +52,8 @@ class Categorical:
         with jax.ensure_compile_time_eval():
             if probs is None:
                 logits = _with_classes("logits", checked("logits", logits, checks.LOGIT, dtype))
-                checked("the largest of a row's logits", logits.max(-1), checks.FINITE, dtype)
-                log_probs = jax.nn.log_softmax(logits)
-                probs = jnp.exp(log_probs)
+                largest, log_probs, probs = _normalised(logits)
+                checked("the largest of a row's logits", largest, checks.FINITE, dtype)
             else:
                 probs = _checked_probs(probs, dtype)
                 log_probs = safe_log(probs)
@@ -62,7 +61,7 @@ class Categorical:
             epistemic = checked("epistemic_entropy", epistemic_entropy, checks.NON_NEGATIVE, dtype)
             if checks.broadcast_shape(rows=rows, epistemic_entropy=epistemic.shape) != rows:
                 raise ValueError(f"epistemic_entropy has shape {epistemic.shape} for rows {rows}")
-            epistemic = jnp.broadcast_to(epistemic, rows)
+            epistemic = checks.broadcast_to(epistemic, rows)
         set_fields(self, probs=probs, log_probs=log_probs, epistemic_entropy=epistemic)
 
     @property
@@ -90,14 +89,22 @@ class Categorical:
         return jnp.maximum(self.entropy - self.epistemic_entropy, 0), self.epistemic_entropy
 
 
+@partial(jax.jit, inline=True)
+def _normalised(logits: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """Each row's largest logit, the log probabilities and the probabilities, in one program."""
+    log_probs = jax.nn.log_softmax(logits)
+    return logits.max(-1), log_probs, jnp.exp(log_probs)
+
+
 def checked_labels(y: Numbers, classes: int) -> tuple[jax.Array, jax.Array]:
     """Labels that are safe to index with, and which of them were valid. Concrete ones must be."""
     if not checks.is_traced(y):
-        checks.require("the labels y", np.asarray(y), _label_domain(classes))
-    return _safe_labels(jnp.asarray(y), classes)
+        checks.require("the labels y", np.asarray(y), label_domain(classes))
+    return _safe_labels(checks.as_array(y), classes)
 
 
-def _label_domain(classes: int) -> Domain:
+def label_domain(classes: int) -> Domain:
+    """The labels of this many classes."""
     description = f"whole numbers from 0 to {classes - 1}"
     return Domain(description, lambda x: (x >= 0) & (x < classes) & (x % 1 == 0))
 
@@ -106,14 +113,14 @@ def _label_domain(classes: int) -> Domain:
 def _safe_labels(labels: jax.Array, classes: int) -> tuple[jax.Array, jax.Array]:
     # Small integer types could not hold the number of classes.
     labels = labels.astype(jnp.promote_types(labels.dtype, jnp.int32))
-    valid = _label_domain(classes).contains(labels)
+    valid = label_domain(classes).contains(labels)
     return jnp.where(valid, labels, 0).astype(jnp.int32), valid
 
 
 def _checked_probs(given: Numbers, dtype: np.dtype[Any]) -> jax.Array:
     if not checks.is_traced(given):
         probs = _with_classes("probs", checked("probs", given, checks.PROBABILITY, dtype))
-        checks.require("the sum of a row's probs", probs.sum(-1), _NEAR_ONE)
+        checks.require("the sum of a row's probs", np.asarray(probs).sum(-1), _NEAR_ONE)
         return probs
     # Judged by rows, since a test of each entry would take longer than most metrics.
     probs = _with_classes("probs", jnp.asarray(given, dtype))

@@ -1,9 +1,11 @@
 """What the normal and Student-t predictives share."""
 
 from abc import ABC, abstractmethod
+from functools import partial
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, Shape, checked
@@ -32,13 +34,12 @@ class LocationScale(ABC):
             for name, value in (shapes | {"scale": scale}).items():
                 fields[name] = checked(name, value, checks.POSITIVE_OR_INFINITE, dtype)
             set_fields(self, **dict(zip(fields, broadcast_parameters(**fields), strict=True)))
-            # The slack covers a scale that was rounded after taking a square root.
-            fits = self.epistemic_variance <= self.variance * (1 + 8 * jnp.finfo(dtype).eps)
+            fits = _epistemic_fits(self)
             if checks.is_traced(self):
                 set_fields(
                     self, epistemic_variance=jnp.where(fits, self.epistemic_variance, jnp.nan)
                 )
-            elif not fits.all():
+            elif not np.all(np.asarray(fits)):
                 raise ValueError("epistemic_variance must be at most the total variance")
 
     @property
@@ -94,3 +95,10 @@ class LocationScale(ABC):
 
     @abstractmethod
     def _standard_sample(self, key: jax.Array, shape: Shape) -> jax.Array: ...
+
+
+@partial(jax.jit, inline=True)
+def _epistemic_fits(predictive: LocationScale) -> jax.Array:
+    # The slack covers a scale that was rounded after taking a square root.
+    slack = 8 * jnp.finfo(predictive.loc.dtype).eps
+    return predictive.epistemic_variance <= predictive.variance * (1 + slack)

@@ -1,9 +1,8 @@
 """Shape rules that keep (n,) against (n, 1) from turning into an (n, n) result."""
 
 import jax
-import jax.numpy as jnp
 
-from reliability_jax._numerics.checks import Shape, broadcast_shape, describe_shapes
+from reliability_jax._numerics.checks import Shape, broadcast_shape, broadcast_to, describe_shapes
 
 
 def broadcast_parameters(**parameters: jax.Array) -> list[jax.Array]:
@@ -12,7 +11,7 @@ def broadcast_parameters(**parameters: jax.Array) -> list[jax.Array]:
     shape = broadcast_shape(**shapes)
     if shape not in shapes.values():
         raise ValueError(f"shapes do not describe the same rows: {describe_shapes(**shapes)}")
-    return [jnp.broadcast_to(value, shape) for value in parameters.values()]
+    return [broadcast_to(value, shape) for value in parameters.values()]
 
 
 def shape_with_targets(predictions: Shape, y: Shape) -> Shape:

@@ -4,6 +4,7 @@ from dataclasses import replace
 from typing import Any
 
 import jax
+import numpy as np
 
 from reliability_jax._numerics.pytree import without_checks
 from reliability_jax.predictive._categorical import Categorical
@@ -23,7 +24,7 @@ def take_rows(predictive: Any, rows: Any) -> Any:
         >>> rj.take_rows(rj.Normal([1.0, 2.0, 3.0], 1.0), slice(1, None)).mean
         Array([2., 3.], dtype=float32)
     """
-    rows = rows if isinstance(rows, slice) else jax.numpy.asarray(rows)
+    rows = rows if isinstance(rows, slice | np.ndarray) else jax.numpy.asarray(rows)
     match predictive:
         case Categorical():
             return without_checks(

@@ -68,7 +68,7 @@ def checked_weights(
 ) -> jax.Array:
     """Weights of the shape that they and the rows broadcast to."""
     if weights is None:
-        return jnp.broadcast_to(jnp.ones((), dtype), rows)
+        return checks.broadcast_to(np.ones((), dtype), rows)
     weights = checks.checked("weights", weights, checks.NON_NEGATIVE, dtype)
     if weights.shape[-1:] != rows[-1:]:
         raise ValueError(f"weights has shape {weights.shape}, but the rows have shape {rows}")

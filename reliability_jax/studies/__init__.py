@@ -1,19 +1,6 @@
 """Whole experiments that return labelled results."""
 
-from reliability_jax.studies._assessment.requirements import check_requirements
-from reliability_jax.studies._audit.study import audit
-from reliability_jax.studies._corruptions import corruption_scores
-from reliability_jax.studies._ranks import simulation_based_calibration
-from reliability_jax.studies._risk.gaussian import gaussian_risk
-from reliability_jax.studies._risk.table import table_risk
-from reliability_jax.studies._score.study import score
+import lazy_loader
 
-__all__ = [
-    "audit",
-    "check_requirements",
-    "corruption_scores",
-    "gaussian_risk",
-    "score",
-    "simulation_based_calibration",
-    "table_risk",
-]
+# The public names are listed in __init__.pyi. Each is imported on first use.
+__getattr__, __dir__, __all__ = lazy_loader.attach_stub(__name__, __file__)

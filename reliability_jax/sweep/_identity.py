@@ -17,6 +17,11 @@ from reliability_jax.sweep._results import Variable
 # These say where a program runs or what it is called, not what it computes.
 _INCIDENTAL = re.compile("name$|sharding|layout|mesh|debug")
 _AXIS_DIGEST = re.compile(r"\(digest [0-9a-f]+\)$")
+FUNCTION = "the function"
+
+
+class FunctionDiffers(ValueError):
+    """A store holds this call and these data, but from another traced program."""
 
 
 def describe(plan: Plan, found: dict[str, Variable], key: Any) -> dict[str, str]:
@@ -48,7 +53,7 @@ def fingerprint(cells: Sequence[Cell], data: Any) -> dict[str, str]:
     programs = (part for program in named for part in _parts(program))
     parts = {f"data[{k!r}]": v for k, v in data.items()} if type(data) is dict else {"data": data}
     digests = {name: _digest(jax.tree.leaves(part)) for name, part in parts.items()}
-    return digests | {"the function": _digest(programs)}
+    return digests | {FUNCTION: _digest(programs)}
 
 
 def difference(there: dict[str, str], here: dict[str, str]) -> str | None:

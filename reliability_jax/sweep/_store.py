@@ -18,7 +18,7 @@ import zarr
 from numpy.typing import NDArray
 
 from reliability_jax.sweep import _format
-from reliability_jax.sweep._identity import difference
+from reliability_jax.sweep._identity import FUNCTION, FunctionDiffers, difference
 from reliability_jax.sweep._load import RECORD, read_record
 from reliability_jax.sweep._plan import FINISHED, Plan
 from reliability_jax.sweep._recorder import Arrays, sides
@@ -74,7 +74,7 @@ def _check(
             versions = record["runs"][0]["versions"] if record["runs"] else {}
             now = _format.this_run()["versions"]
             changed = [f"{k} was {v}" for k, v in versions.items() if now.get(k) != v]
-            raise ValueError(
+            raise (FunctionDiffers if name == FUNCTION else ValueError)(
                 f"{refusal}: {name} differs{f' ({changed[0]})' if changed else ''}. If the "
                 "results are the same, turn off check_fingerprint"
             )

@@ -8,8 +8,8 @@ import time
 from _timing import peak_megabytes
 
 
-def run(arguments: list[str], folder: str, cache: str) -> tuple[float, float]:
-    """Seconds and megabytes of `reliability-jax` with these arguments."""
+def run(arguments: list[str], folder: str, cache: str, status: int = 0) -> tuple[float, float]:
+    """Seconds and megabytes of `reliability-jax` with these arguments and this exit status."""
     environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": cache}
     command = [sys.executable, "-m", "reliability_jax", *arguments]
     start = time.perf_counter()
@@ -18,7 +18,7 @@ def run(arguments: list[str], folder: str, cache: str) -> tuple[float, float]:
     ) as process:
         assert process.stderr is not None
         messages = process.stderr.read()
-        _, status, usage = os.wait4(process.pid, 0)
-    if status:
+        _, ending, usage = os.wait4(process.pid, 0)
+    if os.waitstatus_to_exitcode(ending) != status:
         raise SystemExit(messages.decode())
     return time.perf_counter() - start, peak_megabytes(usage)

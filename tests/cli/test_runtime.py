@@ -2,10 +2,12 @@
 
 import json
 import os
+import shutil
 import socket
 import subprocess
 import sys
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -14,6 +16,7 @@ from typer.testing import CliRunner
 
 import reliability_jax as rj
 from reliability_jax.cli import app
+from reliability_jax.cli._runtime import trim_cache
 from reliability_jax.sweep._executor import Executor
 
 SMALL = ["sweep", "--n", "8", "--d", "2,8,20", "--ridge", "0.5,1", "--trials", "5"]
@@ -47,6 +50,16 @@ def test_a_finished_store_is_read_and_not_computed_again(monkeypatch, form):
     refused = sweep(*form, "--store", "s", "--seed", "1")
     assert refused.exit_code == 2
     assert "holds another sweep" in refused.stderr
+
+
+def test_a_store_of_an_earlier_release_resumes_unless_its_trials_differ():
+    shutil.copytree(Path(__file__).parent / "stores" / "gaussian-0.1.0.zarr", "s")
+    refused = sweep("--store", "s", "--trials", "6")
+    assert refused.exit_code == 2
+    assert "the function differs" in refused.stderr
+    assert sweep("--store", "s").exit_code == 0
+    assert sweep("--out", "plain").exit_code == 0
+    pd.testing.assert_frame_equal(pd.read_csv("risk.csv"), pd.read_csv("plain/risk.csv"), rtol=1e-4)
 
 
 @pytest.mark.slow
@@ -88,6 +101,60 @@ def test_a_second_run_finds_its_programs_in_the_users_cache(tmp_path):
     assert b"cache hit" not in first.stderr
     assert b"cache hit" in second.stderr
     assert any((tmp_path / "reliability_jax" / "compiled").iterdir())
+
+
+@pytest.mark.slow
+def test_a_cache_that_the_user_names_is_filled_and_loses_nothing(tmp_path):
+    theirs = tmp_path / "theirs" / "jit_f-0-cache"  # as JAX leaves it when it has no limit
+    theirs.parent.mkdir()
+    with theirs.open("wb") as file:
+        file.truncate(10**9)
+    environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(theirs.parent)}
+    run = subprocess.run(COMMAND, env=environment, capture_output=True, check=True)
+    assert b"Warning" not in run.stderr
+    assert theirs.exists()
+    assert len(list(theirs.parent.iterdir())) > 1
+
+
+def test_our_own_cache_drops_what_was_used_longest_ago(tmp_path):
+    for name, last_use in {"a": 2, "b": 3, "c": 1}.items():
+        (tmp_path / name).write_bytes(bytes(10))
+        os.utime(tmp_path / name, (last_use, 0))
+    trim_cache(tmp_path, 25)
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["a", "b"]
+
+
+REPORT_AT_EXIT = """
+import atexit, os, sys
+from reliability_jax.cli import main
+assert "numpy" not in sys.modules, "its BLAS would start before it is told not to spin"
+atexit.register(lambda: print(os.environ["OPENBLAS_THREAD_TIMEOUT"], *sys.modules))
+main()
+"""
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("sweep --help", ""),
+        ("sweep --n 0", "n must be"),
+        ("sweep --trials 0", "trials must be"),
+        ("sweep --table none.csv --target y", "there is no file"),
+        ("score none.npz", "there is no file"),
+        ("score t.csv --alpha 1", "alpha must be"),
+        ("score t.csv --decimal x", "--decimal must be"),
+        ("audit t.csv --target y --methods forest", "methods must be"),
+        ("audit t.csv --target y --require luck>1", "no figure 'luck'"),
+    ],
+)
+def test_help_and_refusals_load_nothing_heavy(arguments, message):
+    write_table(0)
+    command = [sys.executable, "-c", REPORT_AT_EXIT, *arguments.split()]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == (2 if message else 0)
+    assert message in run.stderr
+    assert "typer" in run.stdout.split()
+    assert not {"jax", "pandas", "scipy", "matplotlib"} & set(run.stdout.split())
 
 
 @pytest.mark.slow

@@ -7,7 +7,7 @@ import pytest
 from scipy.stats import norm
 
 import reliability_jax as rj
-from reliability_jax.studies._audit import ladder
+from reliability_jax.studies._audit import ladder, options
 from reliability_jax.studies._audit.splits import plan_splits
 
 ROWS = 1000
@@ -61,6 +61,7 @@ def test_the_figures_are_the_true_ones():
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_without_a_shift_it_claims_none_and_its_intervals_hold_the_truth():
     runs = [audit(table(seed), seed=seed) for seed in range(20)]
     # Five claims are tried at 1% each. More than 4 in 20 has a chance of 0.003.
@@ -252,3 +253,7 @@ def test_the_bike_counts_that_add_up_to_the_target(data_folder):
     text = remarks(frame, "cnt", domain="yr", train_on=0)
     assert "'casual', 'registered' may leak" in text
     assert "'instant' looks like an identifier" in text
+
+
+def test_the_options_name_the_rungs_of_the_ladder():
+    assert tuple(ladder.LADDER) == options.METHODS

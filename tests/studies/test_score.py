@@ -3,10 +3,12 @@
 import jax
 import numpy as np
 import pytest
+import xarray as xr
 from scipy.special import softmax
 from scipy.stats import norm
 
 import reliability_jax as rj
+from reliability_jax.studies._assessment import padding
 
 pytestmark = pytest.mark.slow
 ROWS, KEY = 3000, jax.random.key(0)
@@ -53,6 +55,7 @@ def test_an_overconfident_model_is_found_and_mended_until_the_data_shifts():
     )
 
 
+@pytest.mark.optimised
 def test_false_claims_are_rare_and_intervals_hold_the_truth():
     truth = 1 - softmax(1.5 * np.random.default_rng(9).standard_normal((10**6, 4)), 1).max(1).mean()
     runs = [
@@ -150,8 +153,39 @@ def test_refusals(arguments, options, message):
         ("solar_flares.csv", {"probs": "daffs", "target": "flare"}, 0.075),
     ],
 )
+@pytest.mark.optimised
 def test_published_calibration_errors(data_folder, name, flags, ece):
     read = rj.io.read_predictions(data_folder / "logits" / name, **flags)
     result = rj.studies.score(KEY, read.predictive, read.y)
     assert figure(result, "ece", "all rows", "raw")[0] == pytest.approx(ece, abs=5e-4)
     assert "miscalibrated" in claims(result)
+
+
+def regressor(rows):
+    mean, noise = np.random.default_rng(0).standard_normal((2, rows))
+    return rj.Normal(mean, 0.5), mean + noise**3
+
+
+def few_classes(rows):
+    stated, y = classifier(0, 2)
+    return rj.Categorical(logits=np.asarray(stated.log_probs)[:rows]), y[:rows]
+
+
+@pytest.mark.parametrize("predictions", [few_classes, regressor])
+def test_padding_changes_no_figure(predictions, monkeypatch):
+    padded = rj.studies.score(KEY, *predictions(400), test=predictions(90))
+    monkeypatch.setattr(padding, "_MOST_VALUES", 0)
+    plain = rj.studies.score(KEY, *predictions(400), test=predictions(90))
+    xr.testing.assert_allclose(padded, plain, rtol=1e-9, atol=1e-12)
+    assert padded.calibrator.threshold == pytest.approx(plain.calibrator.threshold, rel=1e-9)
+
+
+@pytest.mark.parametrize("predictions", [few_classes, regressor])
+def test_a_few_rows_fewer_compile_nothing(predictions, caplog):
+    rj.studies.score(KEY, *predictions(400))
+    fewer = predictions(390)
+    with jax.log_compiles():
+        rj.studies.score(KEY, *fewer)
+        assert "Compiling" not in caplog.text
+        jax.jit(lambda: 0)()
+    assert "Compiling" in caplog.text

@@ -44,11 +44,13 @@ def spreadsheet_safe(frame: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def document(result: xr.Dataset, requirements: pd.DataFrame | None) -> dict[str, Any]:
-    """What the JSON holds."""
+def document(
+    result: xr.Dataset, figures: pd.DataFrame, requirements: pd.DataFrame | None
+) -> dict[str, Any]:
+    """What the JSON holds. `figures` are the result's `figure_rows`."""
     attributes = {name: value for name, value in result.attrs.items() if name != "calibrator"}
     domains = result[[name for name in result.variables if result[name].dims == ("domain",)]]
-    rows = figure_rows(result).to_dict("records")
+    rows = figures.to_dict("records")
     return {
         "version": metadata.version("reliability-jax"),
         **attributes,

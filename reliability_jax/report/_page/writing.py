@@ -12,6 +12,7 @@ import jinja2
 import matplotlib
 import pandas as pd
 import xarray as xr
+from matplotlib.backends.backend_svg import FigureCanvasSVG
 from matplotlib.figure import Figure
 
 from reliability_jax._text import printable, strict_json
@@ -64,11 +65,14 @@ def write_report(
         raise ValueError("the result must come from rj.studies.audit or rj.studies.score")
     names = [f"{study}.{suffix}" for suffix in ("html", "json", "csv")]
     names += ["calibrator.json"] * (study == "score")
+    figures = figure_rows(result)
     with replacing_files(folder, *names) as (page, json, csv, *calibrator):
         page.write_text(_page(result, title, command, requirements), "utf-8")
-        json.write_text(strict_json({"command": command} | document(result, requirements)), "utf-8")
+        json.write_text(
+            strict_json({"command": command} | document(result, figures, requirements)), "utf-8"
+        )
         # Without the mark, Excel garbles names that are not ASCII.
-        spreadsheet_safe(figure_rows(result)).to_csv(csv, index=False, encoding="utf-8-sig")
+        spreadsheet_safe(figures).to_csv(csv, index=False, encoding="utf-8-sig")
         for path in calibrator:
             result.attrs["calibrator"].save(path)
     return [Path(folder, name) for name in names]
@@ -104,5 +108,8 @@ def _page(result: xr.Dataset, title: str, command: str, requirements: pd.DataFra
 def _embedded(figure: Figure) -> str:
     """As an image, in which a browser runs no script."""
     svg = io.BytesIO()
-    figure.savefig(svg, format="svg", metadata=dict.fromkeys(("Date", "Creator", "Format", "Type")))
+    # Not savefig, which draws a figure with a layout twice.
+    FigureCanvasSVG(figure).print_svg(
+        svg, metadata=dict.fromkeys(("Date", "Creator", "Format", "Type"))
+    )
     return "data:image/svg+xml;base64," + base64.b64encode(svg.getvalue()).decode()

@@ -7,14 +7,10 @@ import numpy as np
 import xarray as xr
 
 from reliability_jax._numerics.jackknife import Estimate
+from reliability_jax.studies._assessment.bounds import METRICS, STATISTICS
 from reliability_jax.studies._assessment.domains import Domain
 from reliability_jax.studies._assessment.figures import CURVE_BINS, KEPT, Cells
 
-METRICS = (
-    *("error", "nll", "brier", "crps", "ece", "calibration_p_value", "overconfidence"),
-    *("coverage", "width", "whole", "aleatoric", "epistemic", "auroc", "epistemic_auroc", "aurc"),
-)
-STATISTICS = ("value", "lower", "upper")
 # Not "method", which xarray's `sel` takes as an option of its own.
 _CELL = ("domain", "model", "treatment")
 

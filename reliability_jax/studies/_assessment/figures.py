@@ -13,8 +13,10 @@ from scipy.special import ndtri
 
 from reliability_jax import metrics
 from reliability_jax._numerics.jackknife import BLOCKS, Estimate
+from reliability_jax.metrics._ranking import auroc_in_order, deferral_in_order
 from reliability_jax.predictive import Normal
 from reliability_jax.studies._assessment.domains import Domain
+from reliability_jax.studies._assessment.padding import round_size
 from reliability_jax.studies._assessment.rows import Columns
 
 KEPT = np.arange(2, 21) / 20
@@ -49,7 +51,8 @@ def assess(
     key: jax.Array, method: str, treatments: Mapping[str, Columns], domains: Sequence[Domain]
 ) -> Cells:
     """The first domain is ID. Rankings are for the raw predictions: recalibration keeps them."""
-    size, cells = max(len(domain.rows) for domain in domains), {}
+    longest = max(len(domain.rows) for domain in domains)
+    size, cells = round_size(longest) or longest, {}
     for number, domain in enumerate(domains):
         for treatment, columns in treatments.items():
             if domain.kind == "all" and treatment != "raw":
@@ -129,9 +132,8 @@ def _add_rankings(
     rows = columns["total"][domain.rows], columns["error"][domain.rows]
     # In units of the largest loss, which float32 can hold.
     unit = rows[1].max() or 1
-    risks = unit * np.asarray(
-        _deferral(*_padded(size, domain.blocks, rows[0], rows[1] / unit)), float
-    )
+    ranked = _ranked(size, domain.blocks, rows[0], rows[1] / unit)
+    risks = unit * np.asarray(_deferral(*ranked), float)
     estimates = [Estimate.of(values, domain.blocks).within(0, 1) for values in risks.T]
     *cell.risks, cell.figures["aurc"] = [e.root() if "crps" in columns else e for e in estimates]
     if domain.kind in ("id", "all"):
@@ -141,7 +143,7 @@ def _add_rankings(
     for name, column in (("auroc", "total"), ("epistemic_auroc", "epistemic_rank")):
         if column in columns:
             found = _detection(
-                *_padded(2 * size, blocks, columns[column][rows_of_both], is_shifted)
+                *_ranked(2 * size, blocks, -columns[column][rows_of_both], is_shifted)
             )
             cell.figures[name] = Estimate.of(found, blocks).within(0, 1)
 
@@ -151,6 +153,15 @@ def _padded(size: int, blocks: NDArray[Any], *columns: NDArray[Any]) -> list[NDA
     extra = (0, size - len(blocks))
     padded = [np.pad(column.astype(float), extra) for column in columns]
     return [np.pad(blocks, extra, constant_values=-1), *padded]
+
+
+def _ranked(
+    size: int, blocks: NDArray[Any], keys: NDArray[Any], values: NDArray[Any]
+) -> list[NDArray[Any]]:
+    """Padded, and sorted by the keys once for all the blocks that are left out in turn."""
+    padded = _padded(size, blocks, keys, values)
+    order = np.argsort(padded[1])
+    return [column[order] for column in padded]
 
 
 def _without_each_block(metric: Callable[..., Any], blocks: jax.Array) -> Any:
@@ -184,13 +195,15 @@ def _p_value(key: jax.Array, blocks: jax.Array, *tested: jax.Array) -> jax.Array
 @jax.jit
 def _deferral(blocks: jax.Array, doubt: jax.Array, losses: jax.Array) -> jax.Array:
     def risks(weights: jax.Array) -> jax.Array:
-        curve = metrics.risk_coverage(doubt, losses, weights=weights)
-        at_shares = curve.risk[jnp.searchsorted(curve.coverage, KEPT - 1e-6)]
-        return jnp.append(at_shares, metrics.aurc(doubt, losses, weights=weights))
+        curve, area = deferral_in_order(doubt, weights.astype(doubt.dtype), losses)
+        return jnp.append(curve.risk[jnp.searchsorted(curve.coverage, KEPT - 1e-6)], area)
 
     return _without_each_block(risks, blocks)
 
 
 @jax.jit
-def _detection(blocks: jax.Array, doubt: jax.Array, is_shifted: jax.Array) -> jax.Array:
-    return _without_each_block(partial(metrics.auroc, doubt, is_shifted), blocks)
+def _detection(blocks: jax.Array, sureness: jax.Array, is_shifted: jax.Array) -> jax.Array:
+    def area(weights: jax.Array) -> jax.Array:
+        return auroc_in_order(sureness, weights.astype(sureness.dtype), is_shifted)
+
+    return _without_each_block(area, blocks)

@@ -2,47 +2,17 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 import xarray as xr
 
-from reliability_jax.io._names import listed
-from reliability_jax.studies._assessment.comparison import Comparison
-from reliability_jax.studies._assessment.dataset import METRICS, STATISTICS
+from reliability_jax._text import listed
+from reliability_jax.studies._assessment.bounds import METRICS, Requirement
 
 _COLUMNS = ["requirement", "domain", "model", "treatment", "measured", "met"]
 _OF_REGIONS = ("coverage", "width", "whole")
 _OF_RAW = ("auroc", "epistemic_auroc", "aurc")
-
-
-class Requirement(NamedTuple):
-    """A figure, the bound on it, and the words that say which cells are meant."""
-
-    comparison: Comparison
-    metric: str
-    statistic: str
-    bound: float
-    qualifiers: list[str]
-
-    @staticmethod
-    def parse(text: str) -> "Requirement":
-        """It needs no results, so a slip is refused before any work."""
-        comparison = Comparison.parse(text)
-        bound = float(pd.to_numeric(comparison.value, errors="coerce")) if comparison else math.nan
-        if comparison is None or comparison.sign[0] not in "<>" or not math.isfinite(bound):
-            raise ValueError(
-                f"--require {text!r} must be a figure, one of < <= > >=, and a number, such as "
-                '"coverage>=0.85". Keep the quotation marks, or a shell takes > for a file'
-            )
-        *qualifiers, figure = comparison.name.split(":")
-        figure = figure.strip().lower()
-        metric, _, statistic = figure.rpartition("_")
-        if figure in METRICS or statistic not in STATISTICS:
-            metric, statistic = figure, "value"
-        if metric not in METRICS:
-            raise ValueError(f"--require: there is no figure {metric!r}. Use {listed(METRICS)}")
-        return Requirement(comparison, metric, statistic, bound, qualifiers)
 
 
 def check_requirements(result: xr.Dataset, requirements: str | Iterable[str]) -> pd.DataFrame:

@@ -8,13 +8,14 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from reliability_jax._text import listed
 from reliability_jax.io import find_column
-from reliability_jax.io._names import as_text, listed
+from reliability_jax.io._names import as_text
 from reliability_jax.io._numbers import MISSING_MARKS
 from reliability_jax.studies._assessment.comparison import Comparison
 from reliability_jax.studies._assessment.domains import ID, LEAST_ROWS, LEAST_SHIFTED_ROWS
+from reliability_jax.studies._audit.options import TASKS
 
-TASKS = ("regression", "classification")
 MOST_CLASSES, MOST_DOMAINS = 50, 12
 _FEW_VALUES, _LARGEST = 10, 1e50
 

@@ -7,8 +7,9 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from reliability_jax._text import listed
 from reliability_jax.io._dates import as_dates
-from reliability_jax.io._names import as_text, listed, plain_name
+from reliability_jax.io._names import as_text, plain_name
 from reliability_jax.studies._audit.cases import Remarks
 
 MOST_CATEGORIES = 50

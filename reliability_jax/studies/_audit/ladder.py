@@ -130,4 +130,3 @@ LADDER: dict[str, Method] = {
     "vi": partial(_network, bnn.vi, stop_early=False),
     "sgmcmc": partial(_network, bnn.sgmcmc),
 }
-DEFAULT_METHODS = tuple(name for name in LADDER if name not in ("vi", "sgmcmc"))

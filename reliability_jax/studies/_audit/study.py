@@ -10,22 +10,30 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from reliability_jax import conformal
-from reliability_jax._numerics import checks
 from reliability_jax._numerics.jackknife import BLOCKS, Estimate
-from reliability_jax.io._names import listed, several
+from reliability_jax._text import listed, several
 from reliability_jax.studies._assessment.dataset import as_dataset
 from reliability_jax.studies._assessment.domains import LEAST_ROWS, Domain, generator
 from reliability_jax.studies._assessment.figures import Cells, assess, simplest_good
 from reliability_jax.studies._assessment.findings import Narrator, too_few
 from reliability_jax.studies._audit import inputs, suspects
-from reliability_jax.studies._audit.cases import TASKS, Cases, Remarks, gather
-from reliability_jax.studies._audit.ladder import DEFAULT_METHODS, LADDER
+from reliability_jax.studies._audit.cases import Cases, Remarks, gather
+from reliability_jax.studies._audit.ladder import LADDER
 from reliability_jax.studies._audit.moved import moved_columns
+from reliability_jax.studies._audit.options import (
+    ALPHA,
+    DEFAULT_METHODS,
+    METHODS,
+    SPLITS,
+    TASKS,
+    checked_options,
+)
 from reliability_jax.studies._audit.splits import Split, list_domains, plan_splits, prepare
-from reliability_jax.studies._audit.treatments import TREATMENTS, run_method
+from reliability_jax.studies._audit.treatments import TREATMENTS, start_fits, treat_fits
 from reliability_jax.studies._audit.verdicts import audit_findings
+from reliability_jax.studies._threads import background, one_blas_thread
 
-_MOST_ROWS, _MOST_COLUMNS, _MOST_SPLITS, _MOST_NOISES = 250_000, 500, 20, 5
+_MOST_ROWS, _MOST_COLUMNS = 250_000, 500
 
 
 def audit(
@@ -40,8 +48,8 @@ def audit(
     drop: str | Iterable[str] = (),
     methods: str | Iterable[str] = DEFAULT_METHODS,
     input_noise_std: float | Sequence[float] = (0.25, 0.5, 1.0),
-    alpha: float = 0.1,
-    splits: int = 5,
+    alpha: float = ALPHA,
+    splits: int = SPLITS,
     date_format: str | None = None,
     log: Callable[[str], None] | None = None,
 ) -> xr.Dataset:
@@ -83,7 +91,7 @@ def audit(
         >>> [found["claims"] for found in result.findings if found["topic"] == "shift"]
         [['error_rises', 'undercovers']]
     """
-    names, noise = _checked_options(task, methods, input_noise_std, alpha, splits)
+    names, noise = checked_options(task, methods, input_noise_std, alpha, splits)
     if (rows := len(frame) + (0 if test is None else len(test))) > _MOST_ROWS:
         raise ValueError(f"there are {rows:,} rows; the limit is {_MOST_ROWS:,}. Take a sample")
     random, remarks, say = generator(key), Remarks(), log or (lambda _: None)
@@ -122,24 +130,6 @@ def audit(
         warnings=remarks.warnings,
         notes=remarks.notes,
     )
-
-
-def _checked_options(
-    task: str | None, methods: Any, noise: Any, alpha: float, splits: int
-) -> tuple[list[str], list[float]]:
-    checks.check_choice("task", task or TASKS[0], TASKS)
-    checks.require("alpha", alpha, checks.FRACTION)
-    if checks.checked_count("splits", splits, 3) > _MOST_SPLITS:
-        raise ValueError(f"splits is {splits}; the limit is {_MOST_SPLITS}")
-    asked = set(several(methods))
-    if not asked or (asked - {"default", *LADDER}):
-        unknown = listed(sorted(asked - {"default", *LADDER})) or "none"
-        raise ValueError(f"methods must be among {listed([*LADDER, 'default'])}, not {unknown}")
-    stds = sorted({float(f"{std:g}") for std in several(noise)})
-    if len(stds) > _MOST_NOISES or not all(0 < std <= 100 for std in stds):
-        raise ValueError(f"input_noise_std takes up to {_MOST_NOISES} values above 0 and up to 100")
-    asked |= set(DEFAULT_METHODS if "default" in asked else ())
-    return [name for name in LADDER if name in asked], stds
 
 
 def _inspect(
@@ -197,18 +187,26 @@ def _climb(
 ) -> tuple[Cells, dict[str, NDArray[Any]], dict[str, str]]:
     cells: Cells = {}
     losses, failures = {}, {}
-    for number, name in enumerate(names, 1):
-        say(f"Fitting {name} ({number} of {len(names)})")
-        # By its place on the ladder, so that a method's figures do not depend on the others.
-        fit_key, test_key = jax.random.split(jax.random.fold_in(key, list(LADDER).index(name)))
-        try:
-            outcome = run_method(fit_key, LADDER[name], splits, classes, alpha)
-        except (ArithmeticError, ValueError, RuntimeError, MemoryError) as error:
-            failures[name] = " ".join(str(error).split())[:300] or type(error).__name__
-            say(f"{name} failed, {failures[name]}")
-            continue
-        cells |= assess(test_key, name, outcome.treatments, domains)
-        losses[name] = outcome.calibration_losses
+    # By its place on the ladder, so that a method's figures do not depend on the others.
+    keys = {k: jax.random.split(jax.random.fold_in(key, METHODS.index(k))) for k in names}
+    # Later methods compile while earlier ones are fitted, one at a time, and scored.
+    with one_blas_thread(), background(2) as compiling, background(1) as running:
+        fits = {
+            name: start_fits(keys[name][0], LADDER[name], splits, classes, compiling, running)
+            for name in names
+        }
+        for number, name in enumerate(names, 1):
+            say(f"Fitting {name} ({number} of {len(names)})")
+            try:
+                outcome = treat_fits(fits[name], splits, classes, alpha)
+            except (ArithmeticError, ValueError, RuntimeError, MemoryError) as error:
+                failures[name] = " ".join(str(error).split())[:300] or type(error).__name__
+                say(f"{name} failed, {failures[name]}")
+                for job in fits.pop(name):
+                    job.cancel()
+                continue
+            cells |= assess(keys[name][1], name, outcome.treatments, domains)
+            losses[name] = outcome.calibration_losses
     if not losses:
         raise ValueError(
             "every method failed: " + "; ".join(f"{k}, {v}" for k, v in failures.items())

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
-from reliability_jax.io._names import listed, plain_name
+from reliability_jax._text import listed
+from reliability_jax.io._names import plain_name
 from reliability_jax.studies._audit.cases import Remarks
 from reliability_jax.studies._audit.inputs import as_numbers, is_free_text, is_text
 

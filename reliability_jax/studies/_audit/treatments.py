@@ -1,6 +1,7 @@
 """One method through every split: raw, recalibrated, and conformal with and without weights."""
 
 from collections.abc import Sequence
+from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -14,8 +15,9 @@ from reliability_jax import calibrate, conformal
 from reliability_jax.infer._info import failed_checks
 from reliability_jax.predictive import take_rows
 from reliability_jax.studies._assessment.rows import Columns, region_scores, row_scores
-from reliability_jax.studies._audit.ladder import Method, TrainingRows
+from reliability_jax.studies._audit.ladder import Fitted, Method, TrainingRows
 from reliability_jax.studies._audit.splits import Split
+from reliability_jax.studies._threads import Start
 
 TREATMENTS = ("raw", "recalibrated", "conformal", "weighted")
 # The power of the target's unit in each score.
@@ -29,16 +31,35 @@ class Outcome(NamedTuple):
     calibration_losses: NDArray[Any]
 
 
-def run_method(
-    key: jax.Array, method: Method, splits: Sequence[Split], classes: int, alpha: float
+def start_fits(
+    key: jax.Array,
+    method: Method,
+    splits: Sequence[Split],
+    classes: int,
+    compiling: Start,
+    running: Start,
+) -> list[Future[Fitted]]:
+    """A job for each split, after one that compiles the program which they share."""
+
+    def compiled() -> Any:
+        return _fit.lower(method, key, 0, splits[0].training, splits[0].x, classes).compile()
+
+    def fit(number: int, split: Split) -> Fitted:
+        return jax.block_until_ready(program.result()(key, number, split.training, split.x))
+
+    program = compiling(compiled)
+    return [running(fit, number, split) for number, split in enumerate(splits)]
+
+
+def treat_fits(
+    fits: list[Future[Fitted]], splits: Sequence[Split], classes: int, alpha: float
 ) -> Outcome:
     """It raises if the method fails in any split: the other splits alone would flatter it."""
     size, losses = 1 + max(split.places.max() for split in splits), []
     unseen = bool(classes) and any(split.y.max() == classes for split in splits)
     treatments: dict[str, Columns] = {name: {} for name in TREATMENTS}
     for number, split in enumerate(splits):
-        own_key = jax.random.fold_in(key, number)
-        predictive, (ok, problems) = _fit(method, own_key, split.training, split.x, classes)
+        predictive, (ok, problems) = fits.pop(0).result()  # popped, to free its memory
         if not np.all(ok):
             raise ArithmeticError(f"in split {number + 1}: {failed_checks(problems)}")
         predictive = jax.tree.map(lambda leaf: np.asarray(leaf, float), predictive)
@@ -68,9 +89,11 @@ def _comparable(columns: Columns, unit: float) -> Columns:
     return {name: values * unit ** _POWERS.get(name, 0) for name, values in columns.items()}
 
 
-@partial(jax.jit, static_argnums=(0, 4))
-def _fit(method: Method, key: jax.Array, rows: TrainingRows, x: jax.Array, classes: int) -> Any:
-    return method(key, rows, x, classes)
+@partial(jax.jit, static_argnums=(0, 5))
+def _fit(
+    method: Method, key: jax.Array, split: int, rows: TrainingRows, x: jax.Array, classes: int
+) -> Any:
+    return method(jax.random.fold_in(key, split), rows, x, classes)
 
 
 @partial(jax.jit, static_argnums=(6, 7))

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Callable
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -20,14 +20,16 @@ from reliability_jax._numerics.weighted import kth_smallest
 from reliability_jax.risk._result import Scales
 from reliability_jax.risk._sample import plan_blocks, sample_block
 from reliability_jax.studies._risk import limits
-from reliability_jax.studies._risk.limits import axis, check_limit, size_axis
+from reliability_jax.studies._risk.limits import check_limit, checked_axes
+from reliability_jax.studies._threads import background
+from reliability_jax.sweep._identity import FunctionDiffers
 
-_MAX_SIZE = 1_000_000
 _MAX_DRAWS_FOR_A_PAIR = 4_000_000
 _MAX_DRAWS = 200_000_000
 _MAX_STEPS = 20_000_000_000
 _MAX_QUADRATURE = 2_000_000_000
 _BLOCK_DRAWS = 4_000_000
+_SAME_DRAWS = 1e-4  # thirty times what float32 loses in a draw
 _SCALES = "noise_std", "input_noise_std", "covariate_shift_std", "signal_norm"
 _SAMPLED = (
     "id_risk",
@@ -69,28 +71,27 @@ def gaussian_risk(
         >>> print(f"{result['id_risk'].item():.4f}")
         0.6408
     """
-    rows = size_axis("n", n, _MAX_SIZE)
+    axes = partial(checked_axes, limits.GAUSSIAN_AXES)
+    rows = axes(n=n)["n"]
     if d is None:
-        d = np.r_[np.linspace(1, min(4 * rows.max(), _MAX_SIZE), 400).round(), rows]
-    scales = {
-        "noise_std": axis("noise_std", noise_std, limits.SCALE),
-        "input_noise_std": axis("input_noise_std", input_noise_std, limits.SCALE),
-        "covariate_shift_std": axis("covariate_shift_std", covariate_shift_std, limits.SCALE),
-        "signal_norm": axis("signal_norm", signal_norm, limits.POSITIVE_SCALE),
-    }
-    ridges = axis("ridge", ridge, limits.PENALTY)
-    coords = {"n": rows, "d": size_axis("d", d, _MAX_SIZE), "ridge": ridges, **scales}
+        d = np.r_[np.linspace(1, min(4 * rows.max(), limits.MAX_GAUSSIAN_SIZE), 400).round(), rows]
+    scales = axes(
+        noise_std=noise_std,
+        input_noise_std=input_noise_std,
+        covariate_shift_std=covariate_shift_std,
+        signal_norm=signal_norm,
+    )
+    coords = axes(n=rows, d=d, ridge=ridge) | scales
     _check_limits(coords, checked_count("trials", trials))
 
     # One axis holds all pairs of sizes, so that they can be sampled a block at a time.
     sizes = np.meshgrid(coords["n"], coords["d"], indexing="ij")
     pairs = np.reshape(sizes, (2, -1, *(1,) * (1 + len(scales))))
-    ridges, *spread = (values[None] for values in np.ix_(ridges, *scales.values()))
+    ridges, *spread = (values[None] for values in np.ix_(coords["ridge"], *scales.values()))
     settings = dict(zip(scales, spread, strict=True))
     # Compiling is most of the wait, so the two routes compile side by side.
-    in_callers_precision = jax.enable_x64(jax.config.read("jax_enable_x64"))
-    with ThreadPoolExecutor(1) as pool:
-        means = pool.submit(in_callers_precision(_exact), pairs, ridges, settings)
+    with background(1) as start:
+        means = start(_exact, pairs, ridges, settings)
         options = {"store": store, "check_fingerprint": check_fingerprint, "progress": progress}
         quantiles = _quantiles(key, pairs, ridges, settings, trials, **options)
         fields = means.result() | quantiles
@@ -152,18 +153,35 @@ def _quantiles(
     n, d = pairs.take(range(blocks * size), axis=1, mode="clip").reshape(2, blocks, size)
     # The rounding of float32 is far below the Monte Carlo error, at half the time and memory.
     data = {k: values.astype(np.float32) for k, values in ({"ridge": ridges} | settings).items()}
-    result = sweep.grid(
+    run = partial(
+        sweep.grid,
         partial(_block_quantiles, trials=trials),
-        {"block": np.arange(blocks)},
         data=data | {"key": key, "n and d": plan_blocks(n, d)},
         batch_size=1,  # a block fills a device
-        **options,
     )
+    axes = {"block": np.arange(blocks)}
+    try:
+        result = run(axes, **options)
+    except FunctionDiffers:
+        # Another release or device traces another program, yet draws the same designs.
+        if jax.process_count() > 1 or not _repeats_a_block(run, options["store"]):
+            raise
+        result = run(axes, **options | {"check_fingerprint": False})
     return {
         f"{name}_q{100 * level:02g}": np.concatenate(values)[:total]
         for name, by_level in zip(_SAMPLED, result["value"].values.swapaxes(0, 1), strict=True)
         for level, values in zip(limits.QUANTILES, by_level.swapaxes(0, 1), strict=True)
     }
+
+
+def _repeats_a_block(run: Callable[..., xr.Dataset], store: Any) -> bool:
+    """Whether a finished block comes out as it was stored, which other `trials` would not."""
+    stored = sweep.load(store)
+    first = np.flatnonzero(stored["finished"])[:1]
+    if not first.size:
+        return False
+    again = run({"block": first})["value"]
+    return np.allclose(again, stored["value"][first], rtol=_SAME_DRAWS, atol=0, equal_nan=True)
 
 
 def _block_quantiles(block: jax.Array, data: Any, *, trials: int) -> jax.Array:

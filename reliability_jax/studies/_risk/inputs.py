@@ -6,9 +6,10 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from reliability_jax._text import listed
 from reliability_jax.io import find_column
 from reliability_jax.io._cells import check_size
-from reliability_jax.io._names import listed, plain_name
+from reliability_jax.io._names import plain_name
 
 _MAX_CATEGORIES = 50
 

@@ -1,5 +1,6 @@
 """Risk over a grid of sizes and penalties, on a real table mapped to random features."""
 
+from contextlib import nullcontext
 from functools import partial
 from os import PathLike
 from typing import Any
@@ -16,11 +17,12 @@ from reliability_jax._numerics.checks import Numbers, checked_count
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax.studies._risk import limits
 from reliability_jax.studies._risk.inputs import regression_inputs
-from reliability_jax.studies._risk.limits import axis, check_limit, size_axis
+from reliability_jax.studies._risk.limits import MAX_TABLE_SIZE, check_limit, checked_axes
+from reliability_jax.studies._threads import one_blas_thread
 
 _HELD_OUT = 250
 _FEWEST_HELD_OUT = 5
-_MAX_SIZE = 5_000
+_MOST_FOR_ONE_THREAD = 500
 _MAX_ROW_COUNTS = 30
 _MAX_FITS = 5_000_000
 _MAX_WORK = 500_000_000_000
@@ -56,7 +58,7 @@ def table_risk(
         key: A random key.
         frame: The table; all columns but the target are inputs.
         target: The name of a numeric column.
-        n: TrainingRows rows. The default is 100, or half of a smaller table.
+        n: Training rows. The default is 100, or half of a smaller table.
         d: Features. The default is 16 values up to four times the largest n, and each n.
         ridge: Penalties. The Bayesian fit has the prior variance `noise_std^2 / ridge`.
         noise_std: The noise that the Bayesian fit assumes, in standard deviations of the target.
@@ -78,7 +80,8 @@ def table_risk(
     """
     inputs = regression_inputs(frame, target)
     rows = len(inputs.y)
-    sizes = size_axis("n", min(100, max(rows // 2, 2)) if n is None else n, _MAX_SIZE)
+    checked = partial(checked_axes, limits.TABLE_AXES)
+    sizes = checked(n=min(100, max(rows // 2, 2)) if n is None else n)["n"]
     if sizes.min() < 2:
         raise ValueError("n must be at least 2, since the training rows are standardised")
     held_out = min(_HELD_OUT, rows - int(sizes.max()))
@@ -88,32 +91,30 @@ def table_risk(
             f"out at least {_FEWEST_HELD_OUT}"
         )
     if d is None:
-        d = np.r_[np.multiply(_DEFAULT_RATIOS, sizes.max()).round().clip(1, _MAX_SIZE), sizes]
-    axes = {"n": sizes, "noise_std": axis("noise_std", noise_std, limits.POSITIVE_SCALE)}
-    own = {
-        "d": size_axis("d", d, _MAX_SIZE),
-        "ridge": axis("ridge", ridge, limits.PENALTY),
-        "input_noise_std": axis("input_noise_std", input_noise_std, limits.SCALE),
-    }
+        d = np.r_[np.multiply(_DEFAULT_RATIOS, sizes.max()).round().clip(1, MAX_TABLE_SIZE), sizes]
+    axes = checked(n=sizes, noise_std=noise_std)
+    own = checked(d=d, ridge=ridge, input_noise_std=input_noise_std)
     _check_limits(axes | own, checked_count("trials", trials), held_out)
 
     # Shifting a column changes no result, and keeps a large offset from costing float32 its digits.
     data = {"x": inputs.x - np.nanmean(inputs.x, axis=0), "y": inputs.y - inputs.y.mean(), **own}
     dims = {f"id_{score}": ("d", "ridge") for score in _SCORES} | {"ok": ("d", "ridge")}
-    result = sweep.grid(
-        partial(_trial, held_out=held_out, width=int(own["d"].max())),
-        axes,
-        key=key,
-        repeats=trials,
-        data=data,
-        dims={**dims, **{f"ood_{score}": tuple(own) for score in _SCORES}},
-        static="n",
-        # Two are enough for LAPACK to use two cores; larger batches only leave the cache.
-        batch_size=2 if jax.default_backend() == "cpu" else None,
-        store=store,
-        check_fingerprint=check_fingerprint,
-        progress=progress,
-    )
+    small = min(sizes.max(), own["d"].max()) <= _MOST_FOR_ONE_THREAD
+    with one_blas_thread() if small else nullcontext():
+        result = sweep.grid(
+            partial(_trial, held_out=held_out, width=int(own["d"].max())),
+            axes,
+            key=key,
+            repeats=trials,
+            data=data,
+            dims={**dims, **{f"ood_{score}": tuple(own) for score in _SCORES}},
+            static="n",
+            # Two are enough for LAPACK to use two cores; larger batches only leave the cache.
+            batch_size=2 if jax.default_backend() == "cpu" else None,
+            store=store,
+            check_fingerprint=check_fingerprint,
+            progress=progress,
+        )
     return result.assign_coords(own).assign_attrs(
         target=inputs.target,
         rows=rows,

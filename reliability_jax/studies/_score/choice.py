@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from reliability_jax import calibrate, metrics
 from reliability_jax._numerics.jackknife import Estimate
 from reliability_jax.studies._assessment.figures import simplest_good
+from reliability_jax.studies._assessment.padding import Padded
+from reliability_jax.studies._threads import background
 
 # From the simplest up.
 _OF_CLASSES: dict[str, Callable[..., Any]] = {
@@ -24,6 +26,10 @@ _OF_REALS: dict[str, Callable[..., Any]] = {
     "quantile": calibrate.quantile,
 }
 MOST_CURVES = 100
+_UNDETERMINED = (
+    "the rows do not determine it, as when the model is never wrong on them, or no better than "
+    "chance"
+)
 
 
 class Choice(NamedTuple):
@@ -34,7 +40,7 @@ class Choice(NamedTuple):
     failures: dict[str, str]
 
 
-def choose(predictive: Any, y: NDArray[Any], blocks: NDArray[Any], classes: int) -> Choice:
+def choose(rows: Padded, blocks: NDArray[Any], classes: int) -> Choice:
     """By two-fold cross-validation: the simplest within a standard error of the best.
 
     One that rules out an observed label, which the model had allowed, is passed over.
@@ -42,24 +48,37 @@ def choose(predictive: Any, y: NDArray[Any], blocks: NDArray[Any], classes: int)
     candidates = _OF_CLASSES if classes else _OF_REALS
     if classes > MOST_CURVES:
         candidates = {"temperature": calibrate.temperature}
-    half = blocks % 2 == 0
-    fits, failures = {}, {}
-    losses = {"raw": np.asarray(_losses(predictive, y, bool(classes)), float)}
-    for name, fit in candidates.items():
-        whole, *halves = (fit(predictive, y, weights=mask) for mask in (half | ~half, ~half, half))
+    half = np.resize(blocks % 2 == 0, len(rows.y))
+
+    def losses_of(predictive: Any) -> NDArray[np.float64]:
+        return np.array([rows.unpadded(x) for x in _losses(predictive, rows.y, bool(classes))])
+
+    def cross_validated(fit: Callable[..., Any]) -> tuple[Any, NDArray[np.float64] | None]:
+        masks = rows.shown, rows.shown & ~half, rows.shown & half
+        whole, *halves = (_fit(fit, rows.predictive, rows.y, mask) for mask in masks)
         if not whole.ok:
-            failures[name] = (
-                "the rows do not determine it, as when the model is never wrong on them, or no "
-                "better than chance"
-            )
-            continue
-        fits[name] = whole
-        each = (np.asarray(_losses(own(predictive), y, bool(classes)), float) for own in halves)
-        losses[name] = np.where(half, *each)
+            return whole, None
+        each = (losses_of(own(rows.predictive)) for own in halves)
+        return whole, np.where(half[rows.shown], *each)
+
+    with background(2) as start:
+        tried = {name: start(cross_validated, fit) for name, fit in candidates.items()}
+        fits, failures, losses = {}, {}, {"raw": losses_of(rows.predictive)}
+        for name, job in tried.items():
+            whole, held_out = job.result()
+            if held_out is None:
+                failures[name] = _UNDETERMINED
+            else:
+                fits[name], losses[name] = whole, held_out
     allowed = np.isfinite(losses["raw"][1])
     sound = {name: both for name, both in losses.items() if np.isfinite(both[:, allowed]).all()}
     estimates = {name: Estimate.of_mean(both[0], blocks) for name, both in sound.items()}
     return Choice(fits, simplest_good(estimates), failures)
+
+
+@partial(jax.jit, static_argnums=0)
+def _fit(fit: Callable[..., Any], predictive: Any, y: jax.Array, mask: jax.Array) -> Any:
+    return fit(predictive, y, weights=mask)
 
 
 @partial(jax.jit, static_argnums=2)

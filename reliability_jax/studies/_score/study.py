@@ -1,6 +1,7 @@
 """From saved predictions to their report and their calibrator."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -16,10 +17,11 @@ from reliability_jax._numerics.jackknife import BLOCKS
 from reliability_jax.io import SavedCalibrator
 from reliability_jax.io._calibrator import kept_parameters
 from reliability_jax.io._stated import CONFIDENCE_CLASSES, stated_predictive
-from reliability_jax.predictive import Categorical, Mixture, Normal, Predictive, StudentT, take_rows
+from reliability_jax.predictive import Categorical, Mixture, Normal, Predictive, StudentT
+from reliability_jax.predictive._categorical import label_domain
 from reliability_jax.predictive._kinds import has_classes
 from reliability_jax.predictive._mixture import row_shape
-from reliability_jax.predictive._targets import as_categorical, checked_targets
+from reliability_jax.predictive._targets import as_categorical
 from reliability_jax.studies._assessment.dataset import as_dataset
 from reliability_jax.studies._assessment.domains import (
     ID,
@@ -31,6 +33,7 @@ from reliability_jax.studies._assessment.domains import (
 )
 from reliability_jax.studies._assessment.figures import assess
 from reliability_jax.studies._assessment.findings import Narrator, too_few
+from reliability_jax.studies._assessment.padding import Padded
 from reliability_jax.studies._assessment.rows import Columns, region_scores, row_scores
 from reliability_jax.studies._score.choice import MOST_CURVES, choose
 from reliability_jax.studies._score.verdicts import score_findings
@@ -94,11 +97,12 @@ def score(
     fitting, calibrating = np.flatnonzero(parts < 2), np.flatnonzero(parts == 2)
 
     halves = deal(random, own.groups[fitting], own.y[fitting] * bool(own.classes), BLOCKS)
-    choice = choose(take_rows(own.predictive, fitting), own.y[fitting], halves, own.classes)
+    choice = choose(Padded.of(own.predictive, own.y, fitting), halves, own.classes)
     mended = {"raw": lambda stated: stated} | choice.fits
-    held = mended[choice.chosen](take_rows(own.predictive, calibrating))
+    held = Padded.of(own.predictive, own.y, calibrating)
+    held = held._replace(predictive=mended[choice.chosen](held.predictive))
     score = score or ("lac" if own.classes else "normalised")
-    regions = conformal.split(held, own.y[calibrating], alpha=alpha, score=score)
+    regions, threshold = _calibrated(held, alpha, score)
     saved = SavedCalibrator(
         own.task,
         names,
@@ -106,18 +110,21 @@ def score(
         kept_parameters(choice.chosen, choice.fits.get(choice.chosen)),
         score,
         float(alpha),
-        float(regions.threshold),
+        float(threshold),
         float(regions._score.penalty),
         regions._score.free_ranks,
-        regions.threshold.dtype.name,
+        threshold.dtype.name,
     )
+    padded = [Padded.of(rows.predictive, rows.y) for rows in sets]
     treatments = {
-        name: _joined([row_scores(mend(rows.predictive), rows.y, alpha, own.task) for rows in sets])
+        name: _joined(
+            padded, [row_scores(mend(r.predictive), r.y, alpha, own.task) for r in padded]
+        )
         for name, mend in mended.items()
     }
     # Through the saved form, so that the report describes the very thing that is shipped.
     treatments["conformal"] = _joined(
-        [region_scores(saved(r.predictive).regions, r.y) for r in sets]
+        padded, [region_scores(saved(r.predictive).regions, r.y) for r in padded]
     )
     domains = _domains(random, sets, parts > 2)
     cells = assess(key, _METHOD, treatments, domains)
@@ -182,11 +189,21 @@ def _checked(what: str, least: int, predictive: Any, y: Any, groups: Any = None)
         raise ValueError(
             f"{what} have {count} {unit}, and at least {least} are needed to judge them"
         )
-    y = np.asarray(checked_targets(predictive, y, None)[0])
+    y = _checked_y(y, predictive, classes)
     if not classes:
         dtype = checks.float_dtype(y, *jax.tree.leaves(predictive))
         predictive = jax.tree.map(lambda leaf: leaf.astype(dtype), predictive)
     return _Rows(predictive, y, groups, task if classes else "regression", classes)
+
+
+def _checked_y(y: Any, predictive: Any, classes: int) -> NDArray[Any]:
+    """On the host, where a new number of rows compiles nothing."""
+    y = np.asarray(checks.as_array(y))
+    if classes:
+        checks.require("the labels y", y, label_domain(classes))
+        return y.astype(np.int32)
+    dtype = checks.float_dtype(jax.tree.leaves(predictive)[0], y)
+    return np.asarray(checks.checked("y", y, checks.FINITE, dtype))
 
 
 def _class_names(sets: Sequence[_Rows], given: Sequence[str] | None) -> tuple[str, ...]:
@@ -202,10 +219,17 @@ def _class_names(sets: Sequence[_Rows], given: Sequence[str] | None) -> tuple[st
     return names
 
 
-def _joined(parts: Sequence[Columns]) -> Columns:
+@partial(jax.jit, static_argnums=2)
+def _calibrated(held: Padded, alpha: float, score: str) -> tuple[conformal.Conformal, jax.Array]:
+    fit = conformal.split(held.predictive, held.y, alpha=alpha, score=score, weights=held.shown)
+    return fit, fit.threshold
+
+
+def _joined(sets: Sequence[Padded], parts: Sequence[Columns]) -> Columns:
     """Bare outputs do not say which part of their uncertainty is epistemic."""
     names = [name for name in parts[0] if name not in ("aleatoric", "epistemic")]
-    return {name: np.concatenate([part[name] for part in parts], dtype=float) for name in names}
+    both = list(zip(sets, parts, strict=True))
+    return {k: np.concatenate([rows.unpadded(part[k]) for rows, part in both]) for k in names}
 
 
 def _domains(

@@ -1,0 +1,50 @@
+"""Refuse bad flags and missing files before JAX and pandas load. The studies hold the rules."""
+
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+from typing import Any
+
+from reliability_jax._numerics import allowed
+from reliability_jax.cli._flags import given
+from reliability_jax.conformal._names import CLASSES, REAL
+from reliability_jax.io._options import check_reading
+from reliability_jax.studies._assessment.bounds import Requirement
+from reliability_jax.studies._audit.options import checked_options
+from reliability_jax.studies._risk.limits import GAUSSIAN_AXES, TABLE_AXES, checked_axes
+
+
+def audit(options: dict[str, Any], requirements: Iterable[str]) -> None:
+    """`options` are those of the study."""
+    names = "task", "methods", "input_noise_std", "alpha", "splits"
+    checked_options(**{name: options[name] for name in names if name in options})
+    _check_requirements(requirements)
+
+
+def score(name: str | None, alpha: float | None, requirements: Iterable[str]) -> None:
+    """Whether the score suits the predictions shows only once they are read."""
+    allowed.check_choice("score", name or CLASSES[0], (*CLASSES, *REAL))
+    if alpha is not None:
+        allowed.require("alpha", alpha, allowed.FRACTION)
+    _check_requirements(requirements)
+
+
+def sweep(axes: dict[str, Any], trials: int | None, *, of_table: bool) -> None:
+    """Each axis alone. The limits on the whole grid are the study's."""
+    checked_axes(TABLE_AXES if of_table else GAUSSIAN_AXES, **axes)
+    if trials is not None:
+        allowed.checked_count("trials", trials)
+
+
+def files(flags: dict[str, Any], inputs: Iterable[Path | None], results: Sequence[str]) -> None:
+    """Refuse an input that cannot be read as the flags say, or that a result would overwrite."""
+    reading = given(flags, ("delimiter", "decimal", "header_line", "data_line"))
+    taken = [path for name in results if (path := Path(flags["out"], name)).exists()]
+    for path in filter(None, inputs):
+        check_reading(path, **reading)
+        if any(map(path.samefile, taken)):
+            raise ValueError(f"the results would overwrite {path}: give another --out")
+
+
+def _check_requirements(texts: Iterable[str]) -> None:
+    for text in texts:
+        Requirement.parse(text)

@@ -1,0 +1,18 @@
+from ._adaptive import Adaptive, adaptive
+from ._regions import Intervals, Sets
+from ._shift import DensityRatio, density_ratio, effective_sample_size
+from ._split import Conformal, split
+from ._threshold import threshold
+
+__all__ = [
+    "Adaptive",
+    "Conformal",
+    "DensityRatio",
+    "Intervals",
+    "Sets",
+    "adaptive",
+    "density_ratio",
+    "effective_sample_size",
+    "split",
+    "threshold",
+]

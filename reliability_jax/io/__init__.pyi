@@ -1,0 +1,26 @@
+from ._arviz import to_arviz
+from ._calibrator import Calibrated, SavedCalibrator, load_calibrator
+from ._corrupted import read_corrupted
+from ._datasets import data_folder, fetch, load_dataset, standard_splits
+from ._names import find_column
+from ._output import replacing_files
+from ._predictions import Predictions, read_predictions
+from ._table import Table, read_table
+
+__all__ = [
+    "Calibrated",
+    "Predictions",
+    "SavedCalibrator",
+    "Table",
+    "data_folder",
+    "fetch",
+    "find_column",
+    "load_calibrator",
+    "load_dataset",
+    "read_corrupted",
+    "read_predictions",
+    "read_table",
+    "replacing_files",
+    "standard_splits",
+    "to_arviz",
+]

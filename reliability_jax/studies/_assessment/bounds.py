@@ -1,0 +1,49 @@
+"""The figures of a report, and bounds on them as `--require` spells them."""
+
+import math
+from typing import NamedTuple
+
+from reliability_jax._text import listed
+from reliability_jax.studies._assessment.comparison import Comparison
+
+METRICS = (
+    *("error", "nll", "brier", "crps", "ece", "calibration_p_value", "overconfidence"),
+    *("coverage", "width", "whole", "aleatoric", "epistemic", "auroc", "epistemic_auroc", "aurc"),
+)
+STATISTICS = ("value", "lower", "upper")
+
+
+class Requirement(NamedTuple):
+    """A figure, the bound on it, and the words that say which cells are meant."""
+
+    comparison: Comparison
+    metric: str
+    statistic: str
+    bound: float
+    qualifiers: list[str]
+
+    @staticmethod
+    def parse(text: str) -> "Requirement":
+        """It needs no results, so a slip is refused before any work."""
+        comparison = Comparison.parse(text)
+        bound = _number(comparison.value) if comparison else math.nan
+        if comparison is None or comparison.sign[0] not in "<>" or not math.isfinite(bound):
+            raise ValueError(
+                f"--require {text!r} must be a figure, one of < <= > >=, and a number, such as "
+                '"coverage>=0.85". Keep the quotation marks, or a shell takes > for a file'
+            )
+        *qualifiers, figure = comparison.name.split(":")
+        figure = figure.strip().lower()
+        metric, _, statistic = figure.rpartition("_")
+        if figure in METRICS or statistic not in STATISTICS:
+            metric, statistic = figure, "value"
+        if metric not in METRICS:
+            raise ValueError(f"--require: there is no figure {metric!r}. Use {listed(METRICS)}")
+        return Requirement(comparison, metric, statistic, bound, qualifiers)
+
+
+def _number(text: str) -> float:
+    try:
+        return float(text)
+    except ValueError:
+        return math.nan

@@ -1,0 +1,39 @@
+"""The audit's options, checked with nothing heavy imported."""
+
+from typing import Any
+
+from reliability_jax._numerics.allowed import FRACTION, check_choice, checked_count, require
+from reliability_jax._text import listed, several
+
+TASKS = ("regression", "classification")
+# The rungs of the ladder, in its order.
+DEFAULT_METHODS = (
+    *("constant", "linear", "bayesian_linear", "gp"),
+    *("single", "ensemble", "dropout", "laplace"),
+)
+METHODS = (*DEFAULT_METHODS, "vi", "sgmcmc")
+ALPHA, SPLITS = 0.1, 5
+_MOST_SPLITS, _MOST_NOISES = 20, 5
+
+
+def checked_options(
+    task: str | None = None,
+    methods: Any = "default",
+    input_noise_std: Any = (),
+    alpha: float = ALPHA,
+    splits: int = SPLITS,
+) -> tuple[list[str], list[float]]:
+    """The methods in order, and the strengths of noise."""
+    check_choice("task", task or TASKS[0], TASKS)
+    require("alpha", alpha, FRACTION)
+    if checked_count("splits", splits, 3) > _MOST_SPLITS:
+        raise ValueError(f"splits is {splits}; the limit is {_MOST_SPLITS}")
+    asked = set(several(methods))
+    if not asked or (asked - {"default", *METHODS}):
+        unknown = listed(sorted(asked - {"default", *METHODS})) or "none"
+        raise ValueError(f"methods must be among {listed([*METHODS, 'default'])}, not {unknown}")
+    stds = sorted({float(f"{std:g}") for std in several(input_noise_std)})
+    if len(stds) > _MOST_NOISES or not all(0 < std <= 100 for std in stds):
+        raise ValueError(f"input_noise_std takes up to {_MOST_NOISES} values above 0 and up to 100")
+    asked |= set(DEFAULT_METHODS if "default" in asked else ())
+    return [name for name in METHODS if name in asked], stds
