@@ -2,20 +2,35 @@
 
 import gc
 import os
+from collections import Counter
+from importlib import metadata
+from itertools import chain
 from pathlib import Path
 
-import jax
-import jax.numpy as jnp
-import numpy as np
 import pytest
 
-import reliability_jax as rj
-
 # Nearly all of the suite's time is compilation. XLA aborts on a flag that it no longer has.
-_older_emitters = " --xla_cpu_use_fusion_emitters=false" if jax.__version_info__ < (0, 11) else ""
-os.environ.setdefault("XLA_FLAGS", "--xla_backend_optimization_level=1" + _older_emitters)
-# Commands that the tests start keep nothing in the user's cache.
-os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", "")
+_OLDER_EMITTERS = " --xla_cpu_use_fusion_emitters=false"
+_FLAGS = "--xla_cpu_parallel_codegen_split_count=1"
+# In the environment, and before JAX and NumPy load, so that processes that tests start have it too.
+_ENVIRONMENT = {
+    "XLA_FLAGS": _FLAGS + _OLDER_EMITTERS * metadata.version("jaxlib").startswith("0.10."),
+    # Workers, their processes and later runs share compiled programs.
+    "JAX_COMPILATION_CACHE_DIR": str(Path(__file__).parent / "build" / "compiled"),
+    "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
+    # Each core already has a worker.
+    "OPENBLAS_NUM_THREADS": "1",
+    "OMP_NUM_THREADS": "1",
+}
+os.environ.update(_ENVIRONMENT | dict(os.environ))
+
+import jax  # noqa: E402
+import jax.numpy as jnp  # noqa: E402
+import numpy as np  # noqa: E402
+
+import reliability_jax as rj  # noqa: E402
+
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Tracing makes millions of lasting objects, and each full search of them for cycles takes seconds.
 gc.set_threshold(200_000, 50, 1000)
@@ -36,6 +51,17 @@ def pytest_collection_modifyitems(items):
             item.add_marker(pytest.mark.slow)
 
 
+def pytest_terminal_summary(terminalreporter):
+    """Show where the time went."""
+    seconds = Counter()
+    for report in chain.from_iterable(terminalreporter.stats.values()):
+        if isinstance(report, pytest.TestReport):
+            seconds[report.nodeid.partition("::")[0]] += report.duration
+    terminalreporter.section("the ten slowest files")
+    for path, total in seconds.most_common(10):
+        terminalreporter.line(f"{total:6.1f} s  {path}")
+
+
 @pytest.fixture(autouse=True)
 def _precision(request, doctest_namespace):
     """Tests run with float64 enabled; examples run as a new user's would, in float32."""
@@ -45,6 +71,13 @@ def _precision(request, doctest_namespace):
         doctest_namespace.update(jax=jax, jnp=jnp, np=np, rj=rj, scratch=scratch)
     with jax.enable_x64(not is_example), np.printoptions(precision=4):
         yield
+
+
+@pytest.fixture(autouse=True)
+def _optimiser(request):
+    """LLVM's optimiser doubles the time to compile, so only the tests that are marked have it."""
+    optimised = request.node.get_closest_marker("optimised") is not None
+    jax.config.update("jax_disable_most_optimizations", not optimised)
 
 
 @pytest.fixture

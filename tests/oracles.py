@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import mpmath
 import numpy as np
+from jax.extend.core import jaxprs_in_params
 
 # Two-sided 6e-7 for each comparison, so that thousands of them still pass under almost any seed.
 STANDARD_ERRORS = 5
@@ -157,3 +158,13 @@ def hard_designs():
     deficient = np.outer(plain[:, 0], [1.0, 2.0, 0.0])
     tall = {"plain": plain, "repeated": repeated, "deficient": deficient, "zero": 0 * plain}
     return tall | {f"{name}, wide": X.T for name, X in tall.items()}
+
+
+def rounded_products(jaxpr):
+    """How many products an accelerator would round: those that ask for no precision."""
+    count = 0
+    for equation in jaxpr.eqns:
+        is_product = equation.primitive.name in ("dot_general", "conv_general_dilated")
+        count += is_product and equation.params["precision"] is None
+        count += sum(map(rounded_products, jaxprs_in_params(equation.params)))
+    return count

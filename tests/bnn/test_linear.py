@@ -6,7 +6,7 @@ import jax
 import numpy as np
 import optax
 import pytest
-from oracles import assert_mean
+from oracles import assert_mean, rounded_products
 
 import reliability_jax as rj
 from reliability_jax import bnn
@@ -97,3 +97,8 @@ def test_samplers(method, options, bias, exact):
     assert info.ok.all()
     at_rows = fitted.predict(KEY, X).members.mean.reshape(32, 200, 30)
     np.testing.assert_allclose(info.rhat, rj.infer.diagnose(at_rows).rhat, 1e-4)
+
+
+def test_predictions_are_never_rounded_on_an_accelerator():
+    fitted, _ = jax.eval_shape(partial(bnn.laplace, subset="all"), KEY, *PROBLEM[:2], X, Y)
+    assert not rounded_products(jax.make_jaxpr(lambda fit: fit.predict(KEY, NEW))(fitted).jaxpr)

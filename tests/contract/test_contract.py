@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from oracles import rounded_products
 from public_calls import CALLS, Data
 from public_names import public_objects
 
@@ -14,14 +15,14 @@ EDGES = ("io.", "report.", "studies.", "sweep.")
 ON_THE_HOST = {"infer.summary", "bnn.from_flax", "bnn.from_equinox"}
 # Adaptation blows a rounding of float32 up into another chain, so there only shapes and NaN count.
 CHAOTIC = {"infer.hmc", "infer.nuts", "infer.mclmc", "infer.smc", "bnn.mcmc"}
+# They train, or call a network or a function of the test's own, at the default precision.
+MAY_ROUND = ("bnn.", "attacks.")
 
 
 @pytest.fixture(autouse=True)
-def _strict_and_quick_to_compile():
-    jax.config.update("jax_disable_most_optimizations", True)
+def _strict():
     with jax.debug_key_reuse(True), jax.numpy_rank_promotion("raise"):
         yield
-    jax.config.update("jax_disable_most_optimizations", False)
 
 
 def test_no_public_function_is_left_out():
@@ -81,5 +82,8 @@ def test_eager_jit_vmap_and_grad(name, dtype):
         assert all(np.isfinite(leaf).all() for leaf in floats(gradient))
 
         keys = jax.vmap(jax.random.key)(jnp.arange(2))
-        mapped = jax.jit(jax.vmap(call))(keys, jax.tree.map(lambda *both: np.stack(both), *inputs))
+        both = jax.tree.map(lambda *both: np.stack(both), *inputs)
+        traced = jax.jit(jax.vmap(call)).trace(keys, both)
+        assert name.startswith(MAY_ROUND) or not rounded_products(traced.jaxpr.jaxpr)
+        mapped = traced.lower().compile()(keys, both)
         assert_same(mapped, jax.tree.map(lambda *both: np.stack(both), *eager), dtype, name)

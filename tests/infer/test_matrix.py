@@ -133,6 +133,7 @@ def test_gaussians_have_the_bias_that_theory_predicts(method, model):
 
 
 @pytest.mark.parametrize("method", METHODS)
+@pytest.mark.optimised
 def test_whole_experiments_compile_once_over_priors_and_temperatures(method):
     """The linear column, in float32: draw data, fit, and predict."""
     traces, x = [], X.astype(np.float32)

@@ -8,7 +8,7 @@ import numpyro
 import numpyro.distributions as dist
 import pytest
 from numpyro.infer.util import potential_energy
-from oracles import assert_mean
+from oracles import assert_mean, rounded_products
 from scipy import stats
 
 import reliability_jax as rj
@@ -238,3 +238,17 @@ def test_what_would_be_fitted_wrongly_is_refused():
     ]:
         with pytest.raises(ValueError, match=message):
             rj.log_joint(model, {"y": Y}, rows="y", mask=Y > 0)
+
+
+def test_a_users_own_products_are_never_rounded_on_an_accelerator():
+    def model(x, y):
+        weights = numpyro.sample("weights", dist.Normal().expand([2]))
+        numpyro.sample("y", dist.Normal(jax.jit(jnp.dot)(x, weights)), obs=y)
+
+    x, y = np.ones((3, 2)), np.ones(3)
+    written = rj.log_joint(model, {"x": x, "y": y})
+    plain = rj.LogJoint.from_functions(lambda z: -z @ z, lambda z, x: x @ z, np.ones(2), x)
+    assert rounded_products(jax.make_jaxpr(jnp.dot)(y, x).jaxpr) == 1
+    for joint in (written, plain):
+        slope = jax.make_jaxpr(jax.grad(joint.log_density))(joint.unflatten(np.ones(2)))
+        assert not rounded_products(slope.jaxpr)

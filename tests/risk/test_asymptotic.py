@@ -63,6 +63,7 @@ def test_ridge_zero():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("d", [60, 240])
+@pytest.mark.optimised
 def test_a_power_law_with_non_gaussian_designs(d):
     rng, n, ridges = np.random.default_rng(0), 120, np.array([1e-3, 1.0])
     spectrum, theta = np.arange(1.0, d + 1) ** -1.0, np.arange(1.0, d + 1) ** -0.3

@@ -61,12 +61,14 @@ def test_large_ridge_gives_the_wishart_moments():
 
 @pytest.mark.slow
 @pytest.mark.parametrize(("n", "d"), [(2000, 1994), (20_000, 20_010), (10**7, 3), (5, 10**7)])
+@pytest.mark.optimised
 def test_large_sizes_meet_the_inverse_wishart_mean(n, d):
     risk = rj.risk.expected(n, d, 1e-15, noise_std=1)
     assert risk.variance == pytest.approx(min(n, d) / (abs(n - d) - 1), rel=1e-9)
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_accuracy_over_the_stated_range(monkeypatch):
     def run(dtype, traced):
         def risk(n, d):

@@ -18,6 +18,7 @@ ROUTES = {
 
 
 @pytest.mark.parametrize(("d", "ridge"), [(5, 0), (30, 0), (14, 0.5), (15, 0.5), (30, 8)])
+@pytest.mark.optimised
 def test_expected_and_sample_against_brute_force(d, ridge):
     rng, trials, identity = np.random.default_rng(0), 3000, np.eye(d)
     X, theta = rng.standard_normal((trials, 14, d)), np.full(d, 2 / d**0.5)

@@ -47,6 +47,7 @@ def test_joint_distribution_is_that_of_real_designs(pair):
 
 
 @pytest.mark.slow
+@pytest.mark.optimised
 def test_float32_keeps_its_digits(monkeypatch):
     def shared_draws(key, labels, dof, dtype):
         return chi_square(key, labels, dof, np.float32).astype(dtype)
