@@ -42,6 +42,7 @@ $(VENV)/.has-library: pyproject.toml constraints.txt
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "Python 3.11 or later is needed: make PYTHON=python3.11 ...")'
 	test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	$(INSTALL) --editable .
+	$(BIN)/python -m compileall -q reliability_jax
 	@touch $@
 
 $(VENV)/.has-%: $(VENV)/.has-library

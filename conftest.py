@@ -18,6 +18,7 @@ _ENVIRONMENT = {
     # Workers, their processes and later runs share compiled programs.
     "JAX_COMPILATION_CACHE_DIR": str(Path(__file__).parent / "build" / "compiled"),
     "JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS": "0",
+    "JAX_DISABLE_MOST_OPTIMIZATIONS": "True",
     "JAX_TRACEBACK_IN_LOCATIONS_LIMIT": "0",
     # Each core already has a worker.
     "OPENBLAS_NUM_THREADS": "1",
@@ -74,10 +75,11 @@ def _precision(request, doctest_namespace):
 
 
 @pytest.fixture(autouse=True)
-def _optimiser(request):
+def _optimiser(request, monkeypatch):
     """LLVM's optimiser doubles the time to compile, so only the tests that are marked have it."""
     optimised = request.node.get_closest_marker("optimised") is not None
     jax.config.update("jax_disable_most_optimizations", not optimised)
+    monkeypatch.setenv("JAX_DISABLE_MOST_OPTIMIZATIONS", str(not optimised))
 
 
 @pytest.fixture

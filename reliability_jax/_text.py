@@ -38,7 +38,7 @@ def listed(names: Iterable[str]) -> str:
 def several(values: Any) -> list[Any]:
     """One value or many, as a list."""
     many = isinstance(values, Iterable) and not isinstance(values, str | bytes)
-    return list(values) if many and getattr(values, "ndim", 1) else [values]
+    return list(values) if many and getattr(values, "ndim", None) != 0 else [values]
 
 
 def _strict(value: Any) -> Any:

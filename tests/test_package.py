@@ -10,6 +10,8 @@ ROOT = Path(__file__).parents[1]
 # That one has dependencies of its own, and downloads a model.
 SCRIPTS = sorted(set(ROOT.glob("scripts/[!_]*.py")) - {ROOT / "scripts/language_model.py"})
 LONGEST = {"corruptions", "gap_uncertainty", "network_width", "uci_benchmark"}
+# These compute for longer than they compile.
+OPTIMISED = LONGEST | {"fgsm", "inductive_bias", "random_labels", "verdicts", "tutorial-coverage"}
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -30,17 +32,18 @@ assert all(jax.config.values[name] == value for name, value in before.items())
 """
 
 
+def marked(path):
+    marks = [pytest.mark.exhaustive] * (path.stem in LONGEST)
+    return pytest.param(path, marks=marks + [pytest.mark.optimised] * (path.stem in OPTIMISED))
+
+
 def test_importing_is_lazy_and_changes_no_setting():
     run = subprocess.run([sys.executable, "-c", IMPORT_CHECK], capture_output=True, text=True)
     assert run.returncode == 0, run.stderr
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "script",
-    [pytest.param(s, marks=pytest.mark.exhaustive if s.stem in LONGEST else ()) for s in SCRIPTS],
-    ids=lambda path: path.stem,
-)
+@pytest.mark.parametrize("script", list(map(marked, SCRIPTS)), ids=lambda path: path.stem)
 def test_reproductions_hold(script, tmp_path, request):
     if re.search(r"dataset\(|data_folder\(", script.read_text("utf-8")):
         request.getfixturevalue("data_folder")
@@ -52,8 +55,7 @@ def test_reproductions_hold(script, tmp_path, request):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.name)
-@pytest.mark.optimised
+@pytest.mark.parametrize("page", list(map(marked, PAGES)), ids=lambda path: path.name)
 def test_the_manual_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))

@@ -52,17 +52,17 @@ class Categorical:
         with jax.ensure_compile_time_eval():
             if probs is None:
                 logits = _with_classes("logits", checked("logits", logits, checks.LOGIT, dtype))
-                largest, log_probs, probs = _normalised(logits)
+                largest, log_probs, values = _normalised(logits)
                 checked("the largest of a row's logits", largest, checks.FINITE, dtype)
             else:
-                probs = _checked_probs(probs, dtype)
-                log_probs = safe_log(probs)
-            rows = probs.shape[:-1]
+                values = _checked_probs(probs, dtype)
+                log_probs = safe_log(values)
+            rows = values.shape[:-1]
             epistemic = checked("epistemic_entropy", epistemic_entropy, checks.NON_NEGATIVE, dtype)
             if checks.broadcast_shape(rows=rows, epistemic_entropy=epistemic.shape) != rows:
                 raise ValueError(f"epistemic_entropy has shape {epistemic.shape} for rows {rows}")
             epistemic = checks.broadcast_to(epistemic, rows)
-        set_fields(self, probs=probs, log_probs=log_probs, epistemic_entropy=epistemic)
+        set_fields(self, probs=values, log_probs=log_probs, epistemic_entropy=epistemic)
 
     @property
     def entropy(self) -> jax.Array:

@@ -114,7 +114,8 @@ def _map_cells(
     m, a = _degrees(n, d, x.dtype)
     density = root_density(m, a, x, last, start.w0, cdf)
     edge = density[:, 0] / jnp.where(a[:, 0] == 1, jnp.sqrt(x[:, 0]), 1)
-    spectra = Spectrum(*_as_floats(n, d, x.dtype), x, density * start.width, edge)
+    rows, columns = _as_floats(n, d, x.dtype)
+    spectra = Spectrum(rows, columns, x, density * start.width, edge)
     budget = 8 * _tile() // x.shape[1]
 
     def for_one_pair(spectrum: Spectrum, *cells: jax.Array) -> Any:

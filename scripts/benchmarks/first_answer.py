@@ -5,6 +5,7 @@ commands, so that both meet the same machine.
 """
 
 import argparse
+import compileall
 import os
 import statistics
 import subprocess
@@ -18,7 +19,7 @@ from typing import NamedTuple
 import numpy as np
 import pandas as pd
 from _process import run
-from _timing import machine, seconds, verdict
+from _timing import machine, peak_megabytes, seconds, verdict
 
 import reliability_jax as rj
 
@@ -79,7 +80,9 @@ def time_sitting(steps: list[Step], folder: str, rounds: int) -> None:
     unit = statistics.median(units)
     medians = np.median(np.reshape(results, (rounds, len(steps), 2)), axis=0)
     for step, (time, memory) in zip(steps, medians, strict=True):
-        figures = f"{time:5.1f} s, {memory:5.0f} MB, {time / unit:5.2f} units of {unit:.2f} s"
+        figures = f"{time:5.1f} s, {time / unit:5.2f} units of {unit:.2f} s"
+        # A child's peak starts at its parent's, so a smaller one cannot be told.
+        figures += f", {memory:.0f} MB" if memory > peak_megabytes() else ""
         print(f"{step.name:<26}{figures}{against(time / unit, step.target)}", flush=True)
 
 
@@ -109,6 +112,7 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
     print(machine())
+    compileall.compile_dir(Path(rj.__file__).parent, quiet=1)  # as an install does
     with tempfile.TemporaryDirectory() as folder:
         write_predictions(folder)
         for steps in sittings():

@@ -84,7 +84,7 @@ def main() -> None:
     own, hand = map(statistics.median, zip(*rounds, strict=True))
     for (name, program), run in zip(programs.items(), (own, hand), strict=True):
         report(name, run, f"compile {compile_times[name]:.1f} s", program()[0])
-    print(f"over BlackJAX: {own / hand:.2f} (at most 1.15)  {verdict(own <= 1.15 * hand)}")
+    print(f"over BlackJAX: {own / hand:.2f} (at most 1.1)  {verdict(own <= 1.1 * hand)}")
 
     first = seconds(lambda: numpyro_loop(*(part[:1] for part in data)))
     start = time.perf_counter()

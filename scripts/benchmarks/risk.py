@@ -66,7 +66,7 @@ def against_release() -> None:
     earlier = subpackage_at(RELEASE, "risk")
     print(f"\nagainst commit {RELEASE}")
     for name, fn, operations, target in [
-        ("expected, float64", expected, EXPECTED_OPERATIONS, 2),
+        ("expected, float64", partial(expected), EXPECTED_OPERATIONS, 2),
         ("sample, float32", partial(sample, "float32", TRIALS), SAMPLE_OPERATIONS, 1.3),
     ]:
         jax.clear_caches()

@@ -9,6 +9,7 @@ pytestmark = pytest.mark.slow
 KEY = jax.random.key(0)
 
 
+@pytest.mark.optimised
 @pytest.mark.parametrize("name", MODELS)
 def test_nuts_matches_the_reference(name, data_folder):
     joint, reference = load(data_folder, name)

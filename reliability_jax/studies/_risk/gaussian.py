@@ -166,7 +166,8 @@ def _quantiles(
         # Another release or device traces another program, yet draws the same designs.
         if jax.process_count() > 1 or not _repeats_a_block(run, options["store"]):
             raise
-        result = run(axes, **options | {"check_fingerprint": False})
+        options["check_fingerprint"] = False
+        result = run(axes, **options)
     return {
         f"{name}_q{100 * level:02g}": np.concatenate(values)[:total]
         for name, by_level in zip(_SAMPLED, result["value"].values.swapaxes(0, 1), strict=True)
