@@ -8,7 +8,8 @@ from _timing import seconds
 from numpyro.diagnostics import summary
 from numpyro.infer import MCMC, NUTS
 
-from reliability_jax import infer, log_joint, models
+from reliability_jax import log_joint, models
+from reliability_jax.infer import nuts
 
 RANDOM = np.random.default_rng(0)
 X = RANDOM.standard_normal((100, 3), np.float32)
@@ -18,7 +19,7 @@ KEY = jax.random.key(0)
 
 def ours() -> object:
     """Four chains of 1,000 and 1,000 steps, and their diagnostics."""
-    posterior, info = infer.nuts(KEY, log_joint(models.logistic, {"x": X, "y": Y}))
+    posterior, info = nuts(KEY, log_joint(models.logistic, {"x": X, "y": Y}))
     return posterior.draws, info
 
 

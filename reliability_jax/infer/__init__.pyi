@@ -1,0 +1,55 @@
+from ._checks import (
+    PredictiveCheck,
+    posterior_predictive_check,
+    prior_predictive_check,
+)
+from ._compare import Comparison, compare, kl
+from ._diagnostics import ChainInfo, diagnose
+from ._elbo import elbo
+from ._hamiltonian import HamiltonianInfo, hmc, nuts
+from ._importance import ImportanceInfo, importance
+from ._info import Info, summary
+from ._langevin import LangevinInfo, sghmc, sgld
+from ._laplace import LaplaceInfo, laplace
+from ._loo import Loo, loo
+from ._map import OptimumInfo, map_estimate
+from ._mclmc import MclmcInfo, mclmc
+from ._projections import information_projection, moment_projection
+from ._smc import SmcInfo, smc
+from ._vi import ViInfo, vi
+
+__all__ = [
+    "ChainInfo",
+    "Comparison",
+    "HamiltonianInfo",
+    "ImportanceInfo",
+    "Info",
+    "LangevinInfo",
+    "LaplaceInfo",
+    "Loo",
+    "MclmcInfo",
+    "OptimumInfo",
+    "PredictiveCheck",
+    "SmcInfo",
+    "ViInfo",
+    "compare",
+    "diagnose",
+    "elbo",
+    "hmc",
+    "importance",
+    "information_projection",
+    "kl",
+    "laplace",
+    "loo",
+    "map_estimate",
+    "mclmc",
+    "moment_projection",
+    "nuts",
+    "posterior_predictive_check",
+    "prior_predictive_check",
+    "sghmc",
+    "sgld",
+    "smc",
+    "summary",
+    "vi",
+]
