@@ -185,30 +185,33 @@ def _climb(
     alpha: float,
     say: Callable[[str], None],
 ) -> tuple[Cells, dict[str, NDArray[Any]], dict[str, str]]:
-    cells: Cells = {}
-    losses, failures = {}, {}
     # By its place on the ladder, so that a method's figures do not depend on the others.
     keys = {k: jax.random.split(jax.random.fold_in(key, METHODS.index(k))) for k in names}
-    # Later methods compile while earlier ones are fitted, one at a time, and scored.
+    cells, losses, failures = {}, {}, {}
+    say(f"Fitting each method to {len(splits)} splits")
     with one_blas_thread(), background(2) as compiling, background(1) as running:
+        # The slowest go first, so that the others compile while they run.
         fits = {
             name: start_fits(keys[name][0], LADDER[name], splits, classes, compiling, running)
-            for name in names
+            for name in reversed(names)
         }
-        for number, name in enumerate(names, 1):
+        for number, (name, jobs) in enumerate(fits.items(), 1):
             say(f"Fitting {name} ({number} of {len(names)})")
             try:
-                outcome = treat_fits(fits[name], splits, classes, alpha)
+                outcome = treat_fits(jobs, splits, classes, alpha)
             except (ArithmeticError, ValueError, RuntimeError, MemoryError) as error:
                 failures[name] = " ".join(str(error).split())[:300] or type(error).__name__
                 say(f"{name} failed, {failures[name]}")
-                for job in fits.pop(name):
-                    job.cancel()
+                while jobs:
+                    jobs.pop().cancel()
                 continue
-            cells |= assess(keys[name][1], name, outcome.treatments, domains)
+            cells[name] = assess(keys[name][1], name, outcome.treatments, domains)
             losses[name] = outcome.calibration_losses
+
+    failures = dict(reversed(failures.items()))
     if not losses:
         raise ValueError(
             "every method failed: " + "; ".join(f"{k}, {v}" for k, v in failures.items())
         )
-    return cells, losses, failures
+    in_order = {place: cell for own in reversed(cells.values()) for place, cell in own.items()}
+    return in_order, dict(reversed(losses.items())), failures
