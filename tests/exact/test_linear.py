@@ -86,7 +86,7 @@ def test_gradients_at_any_design(design):
     rng, X = np.random.default_rng(0), hard_designs()[design]
     arguments = (X, rng.standard_normal(len(X)), 1.5, 0.6, rng.standard_normal((2, X.shape[1])))
     assert_gradients(_summaries, *arguments)
-    if design == "repeated":
+    if design.startswith(("plain", "repeated")):
         assert_gradients(_summaries, *arguments, order=2)
 
 

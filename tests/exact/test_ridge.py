@@ -86,6 +86,13 @@ def test_gradients_at_any_design(design):
     assert_gradients(rj.exact.ridge, X, np.arange(1.0, len(X) + 1), 0.7)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("design", ["plain", "repeated"])
+def test_second_derivatives(design):
+    X = hard_designs()[design]
+    assert_gradients(rj.exact.ridge, X, np.arange(1.0, len(X) + 1), 0.7, order=2)
+
+
 def test_gradient_of_the_minimum_norm_fit_along_its_rank():
     rng = np.random.default_rng(0)
     factors, y = (rng.standard_normal((5, 2)), rng.standard_normal((2, 4))), rng.standard_normal(5)

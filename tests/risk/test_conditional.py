@@ -59,7 +59,7 @@ def test_gradients_at_any_design(design):
     X = hard_designs()[design]
     vector = np.arange(1.0, X.shape[1] + 1)
     assert_gradients(_risk, X, vector, 0.8, vector)
-    if design == "repeated, wide":
+    if design.startswith(("plain", "repeated")):
         assert_gradients(_risk, X, vector, 0.8, vector, order=2)
 
 

@@ -84,7 +84,8 @@ def test_gradients_are_pathwise():
     risk = jax.jit(
         lambda ridge, noise: sample(6, [[3], [9]], ridge, trials=3, noise_std=noise).ood_risk
     )
-    assert_gradients(risk, [0.5, 3.0], 0.7)
+    for order in (1, 2):
+        assert_gradients(risk, [0.5, 3.0], 0.7, order=order)
 
 
 @pytest.mark.parametrize("trials", [0, -1, 2.5, True])
