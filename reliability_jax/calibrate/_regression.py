@@ -91,6 +91,8 @@ def _fit_variance(predictive: Any, y: jax.Array, weights: jax.Array) -> Variance
 
 def _fit_quantiles(predictive: Any, y: jax.Array, weights: jax.Array, knots: int) -> QuantileMap:
     scores, weights = weighted.ordered(normal_score(_smooth(predictive), y), weights)
+    # Ties go heaviest first, which puts the rows of weight 0 after the last that counts.
+    weights = weights[jnp.lexsort((-weights, scores))]
     count, shares = weighted.effective_size(weights), weights / weights.sum()
     # For equal weights, the i-th smallest of n stands at the level i / (n + 1).
     levels = 0.5 + (jnp.cumsum(shares) - shares / 2 - 0.5) * count / (count + 1)

@@ -68,3 +68,11 @@ def test_quantile_maps_in_a_batch_with_padding_and_ties():
     short = calibrate.quantile(rj.Normal(np.zeros(20), 1), Y[:20])(stated)
     found = fits(stated).quantile(0.8)
     np.testing.assert_allclose(found[1:, 0], [short.quantile(0.8)[0], stats.norm.ppf(0.8)], 1e-4)
+
+
+def test_rows_of_weight_zero_move_no_knot_of_a_quantile_map():
+    rows, y = 20, np.random.default_rng(0).standard_exponential(256)
+    fit = calibrate.quantile(rj.Normal(0 * y, 1.0), y, weights=np.arange(len(y)) < rows)
+    grid, levels = np.linspace(-1, 1, 16), np.arange(1, rows + 1) / (rows + 1)
+    knots = np.interp(stats.norm.cdf(stats.norm.ppf(levels[-1]) * grid), levels, np.sort(y[:rows]))
+    np.testing.assert_allclose(fit.before, knots + 1e-4 * np.ptp(knots) * grid, atol=1e-12)
