@@ -57,7 +57,9 @@ def _keep_compilations() -> None:
         folder.mkdir(parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             os.environ["JAX_COMPILATION_CACHE_DIR"] = str(folder)
-            trim_cache(folder, _CACHE_BYTES)
+            # JAX cannot hold this folder to a limit, so the user's is taken over.
+            limit = int(os.environ.pop("JAX_COMPILATION_CACHE_MAX_SIZE", -1))
+            trim_cache(folder, _CACHE_BYTES if limit < 0 else limit)
 
 
 def trim_cache(folder: Path, most_bytes: int) -> None:

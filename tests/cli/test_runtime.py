@@ -94,10 +94,13 @@ def test_bad_flags(tmp_path, arguments, message):
 def test_a_second_run_finds_its_programs_in_the_users_cache(tmp_path):
     environment = {k: v for k, v in os.environ.items() if "COMPILATION_CACHE" not in k}
     environment |= {"XDG_CACHE_HOME": str(tmp_path), "JAX_LOG_COMPILES": "1"}
-    first, second = (
-        subprocess.run(COMMAND, env=environment, capture_output=True, check=True) for _ in range(2)
-    )
+    run = partial(subprocess.run, capture_output=True, check=True)
+    first = run(COMMAND, env=environment)
+    # It has new programs to store too, which JAX's own limit would fail at.
+    limited = environment | {"JAX_COMPILATION_CACHE_MAX_SIZE": str(10**9)}
+    second = run([*COMMAND, "--trials", "6"], env=limited)
     assert first.stdout == second.stdout
+    assert b"Warning" not in second.stderr
     assert b"cache hit" not in first.stderr
     assert b"cache hit" in second.stderr
     assert any((tmp_path / "reliability_jax" / "compiled").iterdir())
