@@ -10,6 +10,7 @@ from jax.scipy.special import logsumexp
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.extremes import largest
 from reliability_jax.attacks._threat import per_row
 from reliability_jax.predictive import Categorical
 from reliability_jax.predictive._categorical import checked_labels
@@ -106,7 +107,7 @@ class Objective(NamedTuple):
     def _on_labels(self, logits: jax.Array, labels: jax.Array) -> tuple[jax.Array, jax.Array]:
         others = jnp.where(jax.nn.one_hot(labels, logits.shape[1], dtype=bool), -jnp.inf, logits)
         # The log odds of an error: cross-entropy is its softplus, whose slope underflows.
-        rest = logsumexp(others, axis=1) if self.loss == "cross_entropy" else others.max(axis=1)
+        rest = logsumexp(others, axis=1) if self.loss == "cross_entropy" else largest(others, 1)
         return rest - _own(logits, labels), is_right(logits, labels) == self.targeted
 
 

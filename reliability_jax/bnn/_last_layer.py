@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax.extend.core import Literal
 
+from reliability_jax._numerics.extremes import largest
 from reliability_jax._numerics.pytree import path_name
 from reliability_jax.bnn._network import of_row
 
@@ -101,4 +102,4 @@ class LastLayer:
 
 
 def _close(first: jax.Array, second: jax.Array) -> jax.Array:
-    return abs(first - second).max() <= 1e-3 * abs(first).max()
+    return largest(abs(first - second)) <= 1e-3 * abs(first).max()

@@ -9,6 +9,7 @@ from jax import lax
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.extremes import largest
 from reliability_jax._numerics.pytree import static
 from reliability_jax.conformal._names import CLASSES, REAL
 from reliability_jax.conformal._regions import Intervals, Sets
@@ -65,7 +66,7 @@ class Score:
         misses = jnp.stack([low - y, y - high])
         # A hit with no spread is 0 / 0.
         tails = jnp.where((misses == 0) & (unit[None] == 0), 0, misses / unit[None])
-        return tails.max(axis=0, keepdims=True) if self.symmetric else tails
+        return largest(tails, 0)[None] if self.symmetric else tails
 
     def region(self, predictive: Any, limits: jax.Array, key: jax.Array | None) -> Intervals | Sets:
         """`limits` is `(tails, rows, classes)`, where the last two may be 1."""

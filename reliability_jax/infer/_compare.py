@@ -10,6 +10,7 @@ import jax.numpy as jnp
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.extremes import largest
 from reliability_jax._numerics.linalg import lower_solve
 from reliability_jax._numerics.pytree import path_name
 from reliability_jax.exact import LinearPosterior
@@ -183,4 +184,4 @@ def _distances(own: dict[str, Any], wanted: dict[str, Any]) -> tuple[Any, ...]:
         errors[name] = jnp.where(same, 0, (own[name][0] - mean) / std)
         ratios[name] = jnp.where(same, 1, own[name][1] / std)
     error, ratio = (jnp.concatenate([x.ravel() for x in d.values()]) for d in (errors, ratios))
-    return errors, ratios, abs(error).max(), ratio[jnp.argmax(abs(jnp.log(ratio)))]
+    return errors, ratios, largest(abs(error)), ratio[jnp.argmax(abs(jnp.log(ratio)))]

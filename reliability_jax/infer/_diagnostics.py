@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from reliability_jax._numerics.extremes import largest, smallest
 from reliability_jax._numerics.maps import map_chunks
 from reliability_jax.infer._info import Info, verdict
 from reliability_jax.infer._mixing import rhat_and_ess
@@ -86,4 +87,4 @@ def _diagnose(draws: Any) -> ChainInfo:
         rhat=~(rhat <= _HIGHEST_RHAT).all(),
         ess=~(ess >= _ESS_FOR_A_CHAIN * chains).all(),
     )
-    return ChainInfo(*checked, rhat.max(), ess.min(), by_leaf(rhat), by_leaf(ess))
+    return ChainInfo(*checked, largest(rhat), smallest(ess), by_leaf(rhat), by_leaf(ess))

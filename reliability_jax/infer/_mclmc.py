@@ -10,6 +10,7 @@ from jax import lax
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, checked_count
+from reliability_jax._numerics.extremes import largest
 from reliability_jax._numerics.keys import unchecked
 from reliability_jax._numerics.linalg import full_precision
 from reliability_jax.infer._diagnostics import FEWEST_DRAWS, ChainInfo, diagnose, extended
@@ -88,7 +89,7 @@ def mclmc(
     )
     traced = lax.stop_gradient((joint, gaussians, target))
     posterior, failures, errors, *tuned = _run(chain_key, *traced, *lengths)
-    count, error = failures.sum(), errors.max()
+    count, error = failures.sum(), largest(errors)
     fields = extended(
         diagnose(posterior), divergences=count > 0, energy=~(error <= _ENERGY_SLACK * target)
     )

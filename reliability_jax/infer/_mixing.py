@@ -9,6 +9,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from reliability_jax._numerics.extremes import largest, smallest
 from reliability_jax._numerics.weighted import rank_range
 
 _TAIL = 0.05
@@ -32,11 +33,11 @@ def rhat_and_ess(draws: jax.Array) -> tuple[jax.Array, jax.Array]:
     scores = 2**0.5 * lax.erf_inv((first + last + 1 - count).astype(values.dtype) / (count + 0.25))
     tail = math.floor(_TAIL * (count - 1))
     series = [scores[0], first[0] <= tail, last[0] >= count - 1 - tail]
-    rhat = jax.vmap(_rhat)(scores.reshape(halves)).max()
-    ess = jax.vmap(_ess)(jnp.stack(series, dtype=values.dtype).reshape(halves)).min()
+    rhat = largest(jax.vmap(_rhat)(scores.reshape(halves)))
+    ess = smallest(jax.vmap(_ess)(jnp.stack(series, dtype=values.dtype).reshape(halves)))
     # For constant draws R-hat is 0 / 0, whatever rounding makes of that.
-    spread = jnp.ptp(draws)
-    return jnp.where(spread > 0, rhat, jnp.nan), jnp.where(jnp.isnan(spread), jnp.nan, ess)
+    constant, broken = (draws == draws[0, 0]).all(), jnp.isnan(draws).any()
+    return jnp.where(constant | broken, jnp.nan, rhat), jnp.where(broken, jnp.nan, ess)
 
 
 def _rhat(chains: jax.Array) -> jax.Array:

@@ -13,6 +13,7 @@ from jax import lax
 from jax.scipy.special import logsumexp
 
 from reliability_jax._numerics.checks import checked_count
+from reliability_jax._numerics.extremes import largest
 from reliability_jax._numerics.linalg import full_precision, matmul
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.roots import positive_root
@@ -192,7 +193,7 @@ def _move(
             current, accepted = map_bounded(partial(one, step_size=step_size), keys, current)
         step_size *= jnp.exp(2 * (accepted.mean(dtype=dtype) - _ACCEPTANCE))
         before, after = ((x - x.mean(0)[None]) / x.std(0)[None] for x in (particles, current))
-        forgotten = jnp.mean(before * after, axis=0).max() < _FORGOTTEN
+        forgotten = largest(jnp.mean(before * after, axis=0)) < _FORGOTTEN
         return number + 1, forgotten, current, step_size, moved | accepted
 
     start = 0, False, particles, step_size, jnp.zeros(count, bool)

@@ -12,6 +12,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from reliability_jax._numerics import checks
+from reliability_jax._numerics.extremes import largest
 from reliability_jax._numerics.keys import scan_keys
 from reliability_jax._numerics.optimise import update
 from reliability_jax.infer import _families
@@ -204,4 +205,4 @@ def _distance(
     draws = jax.random.split(key, count), ratios - ratios.mean()
     mean, square, fisher = scan_keys(add, jnp.zeros((3, len(flat)), flat.dtype), *draws)[0] / count
     sure = jnp.maximum(abs(mean) - 4 * jnp.sqrt(square / count), 0)
-    return jnp.max(sure / jnp.sqrt(jnp.where(fisher > 0, fisher, 1)))
+    return largest(sure / jnp.sqrt(jnp.where(fisher > 0, fisher, 1)))

@@ -9,6 +9,7 @@ import jax.numpy as jnp
 from reliability_jax._numerics import checks, weighted
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import safe_sqrt
+from reliability_jax._numerics.extremes import largest
 from reliability_jax.metrics._confidence import over_outcomes
 from reliability_jax.predictive import Predictive
 
@@ -84,7 +85,7 @@ def max_calibration_error(
     errors = over_outcomes(
         _largest_gap, predictive, y, weights, form, checked_binning(bins, binning)
     )
-    return errors.max(axis=-1) if form == "classwise" else errors
+    return largest(errors, -1) if form == "classwise" else errors
 
 
 def debiased_ece(
@@ -163,7 +164,7 @@ def _mean_gap(stated: jax.Array, outcomes: jax.Array, weights: jax.Array, *binni
 
 def _largest_gap(stated: jax.Array, outcomes: jax.Array, weights: jax.Array, *binning: Any) -> Any:
     sums = _sums(stated, weights, binning, weights * (outcomes - stated), weights)
-    return abs(weighted.ratio(*sums)).max() + 0 * weights.sum()
+    return largest(abs(weighted.ratio(*sums))) + 0 * weights.sum()
 
 
 def _squared_gap(stated: jax.Array, outcomes: jax.Array, weights: jax.Array, *binning: Any) -> Any:

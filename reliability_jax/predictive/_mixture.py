@@ -9,6 +9,7 @@ from jax.scipy.special import logsumexp
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, Shape, checked
+from reliability_jax._numerics.extremes import largest, smallest
 from reliability_jax._numerics.pytree import register_checked, set_fields, without_checks
 from reliability_jax._numerics.roots import increasing_root
 from reliability_jax.predictive._categorical import Categorical
@@ -216,8 +217,8 @@ def _smooth_quantile(mixture: Mixture, q: jax.Array) -> jax.Array:
 
     own = members.quantile(tail[..., None, :])
     counts = jnp.broadcast_to(mixture.log_weights[..., None] > -jnp.inf, own.shape)
-    low = own.min(axis=-2, where=counts, initial=jnp.inf)
-    high = own.max(axis=-2, where=counts, initial=-jnp.inf)
+    low = smallest(jnp.where(counts, own, jnp.inf), -2)
+    high = largest(jnp.where(counts, own, -jnp.inf), -2)
     root = increasing_root(
         lambda y: mixture._average(members.cdf(y[..., None, :])) / tail - 1, low, high
     )
