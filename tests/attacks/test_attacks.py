@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from oracles import assert_mean
 from scipy.optimize import brentq, minimize
+from scipy.stats import kstest
 
 import reliability_jax as rj
 from reliability_jax import attacks
@@ -91,6 +92,17 @@ def test_every_iterate_is_in_the_ball_and_the_box(norm):  # ADV-2
     if norm == "linf":
         np.testing.assert_allclose(moved, [[0, 0.6, 1]], atol=1e-15)
     np.testing.assert_array_equal(run(0.0), x)
+
+
+def test_random_starts_are_uniform_in_the_l2_ball():
+    def distance(out, y):
+        return (out**2).sum(axis=1)
+
+    # Steps of size 0 stay at the start, which this loss prefers to x.
+    options = {"eps": 0.5, "norm": "l2", "loss": distance, "steps": 1, "step_size": 0.0}
+    starts = attacks.pgd(KEY, lambda x: x, np.zeros((2000, 3)), np.zeros(2000, int), **options)
+    assert kstest((length(starts, "l2") / 0.5) ** 3, "uniform").pvalue > 1e-4
+    assert_mean(np.c_[starts, starts**2], [0] * 3 + [0.5**2 / 5] * 3)
 
 
 def test_l2_steps_survive_tiny_and_zero_gradients():  # ADV-3

@@ -12,7 +12,7 @@ from scipy.spatial.distance import jensenshannon
 
 import reliability_jax as rj
 from reliability_jax import augment
-from reliability_jax.augment import _operations
+from reliability_jax.augment import _augmix, _operations
 
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
@@ -104,6 +104,15 @@ def test_augmix_views_differ_stay_in_range_and_follow_a_chain():
         for chance in (0, 1)
     )
     np.testing.assert_array_equal(both.views, first.views[:, :, :, ::-1])
+
+
+def test_augmix_chains_have_one_to_depth_operations(monkeypatch):
+    monkeypatch.setattr(_augmix, "_operated", lambda key, images, magnitude: images / 2)
+    # Without its jit, so that no other test shares the program.
+    monkeypatch.setattr(_augmix, "_mixtures", _augmix._mixtures.__wrapped__)
+    mixed, _ = augment.augmix(KEY, np.ones((10_000, 2, 2)), None, depth=3, consistency=None)
+    # On average half is the image itself, and half is chains that halved it once to three times.
+    assert_mean(mixed[:, 0, 0], (1 + np.mean([1 / 2, 1 / 4, 1 / 8])) / 2)
 
 
 def test_jensen_shannon_matches_scipy():

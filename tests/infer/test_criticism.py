@@ -10,6 +10,7 @@ from oracles import assert_mean
 from scipy import stats
 
 import reliability_jax as rj
+from reliability_jax.studies._ranks import _uniformity
 
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
@@ -41,6 +42,21 @@ def test_loo_against_refitting_with_masked_rows():
     assert_mean(found.nll, -refitted.mean())
     assert not found.pointwise[:, 25:].any()
     assert found.ok.all()
+
+
+def test_loo_of_a_tempered_likelihood_against_refitting():
+    # A likelihood to the power 1/4 fits as one with twice the noise, but rows score untempered.
+    joint = regression()[0].tempered(likelihood=0.25)
+    precision = np.eye(2) + X.T @ X / 4
+    mean, covariance = np.linalg.solve(precision, X.T @ Y / 4), np.linalg.inv(precision)
+    q = rj.GaussianPosterior(joint, mean, np.linalg.cholesky(covariance))
+
+    def refitted(x, y):
+        gain = np.linalg.solve(precision - np.outer(x, x) / 4, x)
+        return stats.norm.logpdf(y, gain @ (X.T @ Y - x * y) / 4, np.sqrt(1 + gain @ x))
+
+    found = jax.vmap(lambda key: rj.infer.loo(key, q, joint))(jax.random.split(KEY, 30))
+    assert_mean(found.elpd, sum(map(refitted, X, Y)))
 
 
 def test_loo_flags_an_outlier():
@@ -107,11 +123,18 @@ def test_calibration_p_values_are_uniform_and_failed_fits_count():
     joint = rj.log_joint(rj.models.normal_mean, {"y": [0.0]})
     ranks = rj.studies.simulation_based_calibration(KEY, joint, exact, trials=40_000, draws=9)
     groups = ranks["rank"].values[:, 0].reshape(200, 200)
-    p_values = [rj.studies._ranks._uniformity(group, 9) for group in groups]
+    p_values = [_uniformity(group, 9) for group in groups]
     assert stats.kstest(p_values, "uniform").pvalue > 1e-4
     broken = rj.studies.simulation_based_calibration(KEY, joint, partial(exact, scale=jnp.nan))
     assert not broken.calibrated
     assert 0 < broken.ok.sum() == broken["rank"].notnull().all("quantity").sum() < 500
+
+
+def test_the_p_value_of_five_possible_ranks_is_pearsons():
+    # Four polynomials span every contrast between five counts.
+    ranks = np.random.default_rng(1).integers(5, size=200)
+    pearson = stats.chisquare(np.bincount(ranks)).pvalue
+    np.testing.assert_allclose(_uniformity(ranks, 4), pearson, 1e-12)
 
 
 def test_compare_is_not_upset_by_a_constant():

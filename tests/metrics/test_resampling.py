@@ -1,6 +1,8 @@
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from oracles import assert_mean
 from scipy import stats
 
 import reliability_jax as rj
@@ -22,6 +24,15 @@ def test_the_bootstrap_of_a_mean_with_hidden_rows():
     peer = stats.bootstrap([losses], np.mean, method="percentile", rng=0).confidence_interval
     # The 2.5% quantile of 4,000 normal draws has a standard error of 0.042.
     np.testing.assert_allclose([found.lower, found.upper], peer, atol=5 * 0.05 * error)
+
+
+def test_the_squared_standard_error_is_unbiased_even_from_two_draws():
+    y = np.random.default_rng(1).standard_normal(20)
+
+    def error(key):
+        return rj.metrics.bootstrap(key, jnp.mean, y, draws=2).standard_error
+
+    assert_mean(jax.vmap(error)(jax.random.split(KEY, 2000)) ** 2, y.var() / len(y))
 
 
 def test_a_difference_is_paired():

@@ -28,6 +28,14 @@ def test_the_pit_histogram(ax):
     np.testing.assert_allclose(ax.patches[-1].get_data().values, [0.5, 1.5])
 
 
+def test_the_pit_band_is_the_spread_of_a_binomial_count(ax):
+    rows, bins = 100, 4
+    rj.report.pit_histogram(rj.Normal(np.zeros(rows), 1), np.zeros(rows), bins=bins, ax=ax)
+    band = next(patch for patch in ax.patches if patch.get_label().startswith("95%"))
+    reach = 1.96 * stats.binom.std(rows, 1 / bins) * bins / rows
+    np.testing.assert_allclose(band.get_bbox().intervaly, [1 - reach, 1 + reach], 1e-12)
+
+
 def test_the_risk_coverage_plot(ax):
     rj.report.risk_coverage_plot([0.1, 0.9], [1, 0], ax=ax)
     np.testing.assert_allclose(curve(ax, "by uncertainty")[1:], [[0.5, 1], [1, 0.5]])
