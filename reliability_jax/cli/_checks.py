@@ -22,7 +22,8 @@ def audit(options: dict[str, Any], requirements: Iterable[str]) -> None:
 
 def score(name: str | None, alpha: float | None, requirements: Iterable[str]) -> None:
     """Whether the score suits the predictions shows only once they are read."""
-    allowed.check_choice("score", name or CLASSES[0], (*CLASSES, *REAL))
+    if name:
+        allowed.check_choice("score", name, (*CLASSES, *REAL))
     if alpha is not None:
         allowed.require("alpha", alpha, allowed.FRACTION)
     _check_requirements(requirements)

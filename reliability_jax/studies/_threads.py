@@ -2,25 +2,35 @@
 
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import AbstractContextManager, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from typing import Any
 
 import jax
 from threadpoolctl import threadpool_limits
 
 Start = Callable[..., Future[Any]]
+# The settings that change results. JAX keeps them for each thread.
+_SETTINGS = (
+    jax.enable_x64,
+    jax.default_device,
+    jax.default_matmul_precision,
+    jax.default_prng_impl,
+    jax.threefry_partitionable,
+)
 
 
 @contextmanager
 def background(threads: int) -> Iterator[Start]:
-    """Yields `start(fn, *args)`. Jobs get the caller's settings, which JAX keeps for each thread.
+    """Yields `start(fn, *args)`. Jobs get the caller's precision, device and random numbers.
 
     Two jobs must not run batched factorisations at once, which can hang jaxlib on few cores.
     """
-    float64, device = jax.enable_x64.value, jax.default_device.value
+    callers = [(setting, setting.value) for setting in _SETTINGS]
 
     def with_settings(fn: Callable[..., Any], *args: Any) -> Any:
-        with jax.enable_x64(float64), jax.default_device(device):
+        with ExitStack() as stack:
+            for setting, value in callers:
+                stack.enter_context(setting(value))
             return fn(*args)
 
     pool = ThreadPoolExecutor(threads)

@@ -146,6 +146,7 @@ main()
         ("score none.npz", "there is no file"),
         ("score t.csv --alpha 1", "alpha must be"),
         ("score t.csv --decimal x", "--decimal must be"),
+        ("score t.csv --require coverage>=0_9", "and a number"),
         ("audit t.csv --target y --methods forest", "methods must be"),
         ("audit t.csv --target y --require luck>1", "no figure 'luck'"),
     ],

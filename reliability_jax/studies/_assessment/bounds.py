@@ -44,6 +44,6 @@ class Requirement(NamedTuple):
 
 def _number(text: str) -> float:
     try:
-        return float(text)
+        return math.nan if "_" in text else float(text)  # Python would read 0_9 as 9
     except ValueError:
         return math.nan

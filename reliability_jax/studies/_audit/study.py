@@ -208,10 +208,13 @@ def _climb(
             cells[name] = assess(keys[name][1], name, outcome.treatments, domains)
             losses[name] = outcome.calibration_losses
 
-    failures = dict(reversed(failures.items()))
+    cells, losses, failures = (_in_order(names, found) for found in (cells, losses, failures))
     if not losses:
         raise ValueError(
             "every method failed: " + "; ".join(f"{k}, {v}" for k, v in failures.items())
         )
-    in_order = {place: cell for own in reversed(cells.values()) for place, cell in own.items()}
-    return in_order, dict(reversed(losses.items())), failures
+    return {place: cell for own in cells.values() for place, cell in own.items()}, losses, failures
+
+
+def _in_order(names: Sequence[str], by_name: dict[str, Any]) -> dict[str, Any]:
+    return {name: by_name[name] for name in names if name in by_name}

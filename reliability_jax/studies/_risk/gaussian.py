@@ -176,7 +176,7 @@ def _quantiles(
 
 
 def _repeats_a_block(run: Callable[..., xr.Dataset], store: Any) -> bool:
-    """Whether a finished block comes out as it was stored, which other `trials` would not."""
+    """Whether a finished block comes out as stored. With other `trials` it seldom does."""
     stored = sweep.load(store)
     first = np.flatnonzero(stored["finished"])[:1]
     if not first.size:
