@@ -96,3 +96,8 @@ def _release_compiled_programs():
     yield
     if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > 40_000:
         jax.clear_caches()
+
+
+def pytest_sessionfinish():
+    """pytest then searches for cycles five times, which keeps a worker from ending in time."""
+    gc.freeze()

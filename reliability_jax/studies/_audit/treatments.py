@@ -17,6 +17,7 @@ from reliability_jax.predictive import take_rows
 from reliability_jax.studies._assessment.rows import Columns, region_scores, row_scores
 from reliability_jax.studies._audit.ladder import Fitted, Method, TrainingRows
 from reliability_jax.studies._audit.splits import Split
+from reliability_jax.studies._compiling import jit_by_size
 from reliability_jax.studies._threads import Start
 
 TREATMENTS = ("raw", "recalibrated", "conformal", "weighted")
@@ -96,7 +97,7 @@ def _fit(
     return method(jax.random.fold_in(key, split), rows, x, classes)
 
 
-@partial(jax.jit, static_argnums=(6, 7))
+@partial(jit_by_size, static_argnums=(6, 7))
 def _treat(
     predictive: Any,
     y: jax.Array,

@@ -12,6 +12,7 @@ from reliability_jax import calibrate, metrics
 from reliability_jax._numerics.jackknife import Estimate
 from reliability_jax.studies._assessment.figures import simplest_good
 from reliability_jax.studies._assessment.padding import Padded
+from reliability_jax.studies._compiling import jit_by_size
 from reliability_jax.studies._threads import background
 
 # From the simplest up.
@@ -76,12 +77,12 @@ def choose(rows: Padded, blocks: NDArray[Any], classes: int) -> Choice:
     return Choice(fits, simplest_good(estimates), failures)
 
 
-@partial(jax.jit, static_argnums=0)
+@partial(jit_by_size, static_argnums=(0,))
 def _fit(fit: Callable[..., Any], predictive: Any, y: jax.Array, mask: jax.Array) -> Any:
     return fit(predictive, y, weights=mask)
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(jit_by_size, static_argnums=(2,))
 def _losses(predictive: Any, y: jax.Array, of_classes: bool) -> list[jax.Array]:
     proper: Any = metrics.brier if of_classes else metrics.crps
     return [score(predictive, y, per_row=True) for score in (proper, metrics.nll)]

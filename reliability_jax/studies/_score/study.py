@@ -35,6 +35,7 @@ from reliability_jax.studies._assessment.figures import assess
 from reliability_jax.studies._assessment.findings import Narrator, too_few
 from reliability_jax.studies._assessment.padding import Padded
 from reliability_jax.studies._assessment.rows import Columns, region_scores, row_scores
+from reliability_jax.studies._compiling import jit_by_size
 from reliability_jax.studies._score.choice import MOST_CURVES, choose
 from reliability_jax.studies._score.verdicts import score_findings
 
@@ -219,7 +220,7 @@ def _class_names(sets: Sequence[_Rows], given: Sequence[str] | None) -> tuple[st
     return names
 
 
-@partial(jax.jit, static_argnums=2)
+@partial(jit_by_size, static_argnums=(2,))
 def _calibrated(held: Padded, alpha: float, score: str) -> tuple[conformal.Conformal, jax.Array]:
     fit = conformal.split(held.predictive, held.y, alpha=alpha, score=score, weights=held.shown)
     return fit, fit.threshold

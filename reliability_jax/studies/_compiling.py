@@ -1,0 +1,26 @@
+"""Compile for the size of the job."""
+
+from collections.abc import Callable
+from functools import wraps
+from typing import Any
+
+import jax
+import numpy as np
+
+# On this many values a program of a few passes runs for milliseconds, however it is compiled.
+_FEW_VALUES = 2**14
+
+
+def jit_by_size(fn: Callable[..., Any], static_argnums: tuple[int, ...]) -> Callable[..., Any]:
+    """`jax.jit` for calls from the host. Small ones skip the optimiser, which would not pay."""
+    optimised = jax.jit(fn, static_argnums=static_argnums)
+    plain = jax.jit(
+        fn, static_argnums=static_argnums, compiler_options={"xla_backend_optimization_level": 0}
+    )
+
+    @wraps(fn)
+    def call(*args: Any) -> Any:
+        values = sum(np.size(leaf) for leaf in jax.tree.leaves(args))
+        return (plain if values <= _FEW_VALUES else optimised)(*args)
+
+    return call
