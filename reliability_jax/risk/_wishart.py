@@ -167,8 +167,8 @@ def _start(xp: Any, special: Any, n: Any, d: Any, nodes: int, dtype: np.dtype[An
     # The Stirling forms below keep terms of size a log(a) from cancelling.
     safe_a, half = xp.maximum(a, 1), (a + 1) / 2
     excess = (x - a) / safe_a
-    log_ratio = xp.where(excess > 0, xp.log1p(abs(excess)), xp.log(x) - xp.log(safe_a))
-    log_ratio = xp.where(abs(excess) < 0.5, xp.log1p(xp.maximum(excess, -0.5)), log_ratio)
+    far_below = xp.log(x) - xp.log(safe_a)
+    log_ratio = xp.where(excess > -0.5, xp.log1p(xp.maximum(excess, -0.5)), far_below)
     rest = _stirling_rest(xp, special, a)
     log2_f0 = (a * log_ratio - (x - a) - rest) / math.log(4)
     log_w0 = (a * xp.log1p(1 / safe_a) + xp.log1p(a) - 1 - rest) / 2
