@@ -116,7 +116,7 @@ def _map_cells(
     edge = density[:, 0] / jnp.where(a[:, 0] == 1, jnp.sqrt(x[:, 0]), 1)
     rows, columns = _as_floats(n, d, x.dtype)
     spectra = Spectrum(rows, columns, x, density * start.width, edge)
-    budget = 8 * _tile() // x.shape[1]
+    budget = 16 * _tile() // x.shape[1]
 
     def for_one_pair(spectrum: Spectrum, *cells: jax.Array) -> Any:
         return map_chunks(jax.vmap(partial(fn, spectrum)), *cells, size=budget)

@@ -70,7 +70,7 @@ def against_release() -> None:
         ("sample, float32", partial(sample, "float32", TRIALS), SAMPLE_OPERATIONS, 1.3),
     ]:
         jax.clear_caches()
-        timing, peer = race(fn, partial(fn, risk=earlier), 15)
+        timing, peer = race(fn, partial(fn, risk=earlier), 41)
         report_race(name, timing, peer, target)
         rate, most = operations / timing.run, peak(name.split()[-1])
         share = f"{rate / most:.1%} of the peak of {most / 1e9:.0f} GFLOP/s"
