@@ -105,6 +105,7 @@ SETTINGS = {
     # Arrays over the features, which no study sweeps.
     "spectrum": Setting("spectrum", "Eigenvalues of the inputs' covariance.", _NON_NEGATIVE),
     "theta": Setting("coefficients θ", "The true coefficients.", _FINITE),
+    "ood_theta": Setting("OOD coefficients", "The true coefficients at test time.", _FINITE),
     "id_cov": Setting("ID second moment", "E x x' of familiar test inputs.", _FINITE),
     "ood_cov": Setting("OOD second moment", "E x x' of shifted test inputs.", _FINITE),
 }

@@ -100,7 +100,7 @@ def _asymptotic(
 def _terms(
     population: Population, n: jax.Array, d: jax.Array, ridge: jax.Array
 ) -> tuple[jax.Array, Terms, Terms, Terms | None]:
-    s, theta, ood_cov = population
+    s, theta, ood_cov, _ = population
     copies, positive = d / len(s), s > 0
     rank = copies * positive.sum()
 

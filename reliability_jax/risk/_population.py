@@ -19,13 +19,20 @@ class Population(NamedTuple):
     spectrum: jax.Array
     theta: jax.Array | None  # None averages over the directions of a unit vector
     ood_cov: jax.Array | None
+    ood_theta: jax.Array | None
 
 
 def checked_population(
-    d: jax.Array, spectrum: Numbers | None, theta: Numbers | None, ood_cov: Numbers | None
+    d: jax.Array,
+    spectrum: Numbers | None,
+    theta: Numbers | None,
+    ood_cov: Numbers | None = None,
+    ood_theta: Numbers | None = None,
 ) -> tuple[jax.Array, Population]:
     """d, which must be the length of any vector, and the population in its dtype."""
-    vectors = {"spectrum": spectrum, "theta": theta, "ood_cov": ood_cov}
+    if theta is None and ood_theta is not None:
+        raise InputError("ood_theta is a change from theta, so theta must be given too")
+    vectors = {"spectrum": spectrum, "theta": theta, "ood_cov": ood_cov, "ood_theta": ood_theta}
     shapes = {k: jnp.asarray(v).shape for k, v in vectors.items() if v is not None}
     # With no vector at all, one eigenvalue stands for all d of them.
     length = next((shape[0] for shape in shapes.values() if shape), 1)
@@ -39,6 +46,7 @@ def checked_population(
         checked_setting("spectrum", [1] * length if spectrum is None else spectrum, d.dtype),
         None if theta is None else checked_setting("theta", theta, d.dtype),
         None if ood_cov is None else checked_moment("ood_cov", ood_cov, length, d.dtype),
+        None if ood_theta is None else checked_setting("ood_theta", ood_theta, d.dtype),
     )
 
 
@@ -63,6 +71,11 @@ def _is_second_moment(matrix: jax.Array) -> jax.Array:
     slack = 1e-4 * jnp.abs(matrix).max() + jnp.finfo(matrix.dtype).tiny
     factor = plain_cholesky(matrix + slack * jnp.eye(len(matrix), dtype=matrix.dtype))
     return (jnp.abs(matrix - matrix.T).max() <= slack) & jnp.isfinite(factor).all()
+
+
+def relation_bias(change: jax.Array, missed: jax.Array, moment: jax.Array) -> jax.Array:
+    """What `change` = ood_theta - theta adds to the bias, where `missed` = theta - E theta_hat."""
+    return jnp.sum(times_moment(change, moment) * (change + 2 * missed))
 
 
 def times_moment(v: jax.Array, moment: jax.Array) -> jax.Array:

@@ -27,7 +27,7 @@ class Risk:
         ood_risk: The risk under shift.
         gap: `ood_risk - id_risk`, which is `gap_signal + gap_variance`.
         gap_signal: The gap with noise-free labels: learned signal corrupted by input noise, and
-            bias exposed by covariate shift.
+            bias exposed by covariate shift or by a changed relation.
         gap_variance: Variance amplified by the shift.
         id_predictive_variance: The mean variance, noise included, that the Bayesian fit with prior
             variance `noise_std^2 / ridge` claims for its predictions.
@@ -68,6 +68,13 @@ class Terms(NamedTuple):
     uncertainty: jax.Array  # tr(C G), or +inf
 
 
+class Relation(NamedTuple):
+    """What a changed relation at test time adds to the bias: see `relation_bias`."""
+
+    isotropic: jax.Array  # for C = I
+    shifted: jax.Array  # for the OOD moment, which by default is the familiar one
+
+
 def checked_setting(name: str, value: object, dtype: checks.DType) -> jax.Array:
     """An argument, held to the domain in its record."""
     return checks.checked(name, value, checks.Domain(*SETTINGS[name].domain), dtype)
@@ -104,13 +111,14 @@ def assemble(
     isotropic: Terms,
     familiar: Terms | None = None,
     shifted: Terms | None = None,
+    relation: Relation | None = None,
 ) -> Risk:
     """The risks, from `fitted` = |E theta_hat|^2 and the terms for C = I, ID and OOD.
 
     `familiar` defaults to `isotropic`, and `shifted` to `familiar`. All arrays broadcast.
     """
-    leaves, structure = jax.tree.flatten((scales, fitted, isotropic, familiar, shifted))
-    scales, fitted, isotropic, familiar, shifted = jax.tree.unflatten(
+    leaves, structure = jax.tree.flatten((scales, fitted, isotropic, familiar, shifted, relation))
+    scales, fitted, isotropic, familiar, shifted, relation = jax.tree.unflatten(
         structure, jnp.broadcast_arrays(*leaves)
     )
     familiar = familiar or isotropic
@@ -119,6 +127,8 @@ def assemble(
 
     squared_bias, variance = signal * familiar.bias, product(noise, familiar.variance)
     gap_signal = signal * (jitter * fitted + drift * isotropic.bias)
+    if relation is not None:
+        gap_signal += signal * (relation.shifted + drift * relation.isotropic)
     gap_variance = product(noise * (jitter + drift), isotropic.variance)
     ood = shifted or familiar
     ood_risk = signal * ood.bias + product(noise, ood.variance) + gap_signal + gap_variance
@@ -141,4 +151,6 @@ def assemble(
     )
     # One invalid traced argument spoils the whole cell, not only the fields that it enters.
     spoiled = jnp.isnan(noise + jitter + drift + signal + fitted + familiar.bias + ood.bias)
+    if relation is not None:
+        spoiled |= jnp.isnan(relation.shifted)
     return map_leaves(lambda field: jnp.where(spoiled, jnp.nan, field), risk)
