@@ -17,9 +17,10 @@ from reliability_jax.risk._population import (
     Population,
     checked_population,
     moment_diagonal,
+    relation_bias,
     times_moment,
 )
-from reliability_jax.risk._result import Risk, Scales, Terms, assemble, checked_setting
+from reliability_jax.risk._result import Relation, Risk, Scales, Terms, assemble, checked_setting
 
 _WORKING_NUMBERS = 2**20
 
@@ -41,6 +42,7 @@ def asymptotic(
     spectrum: Numbers | None = None,
     theta: Numbers | None = None,
     ood_cov: Numbers | None = None,
+    ood_theta: Numbers | None = None,
 ) -> Risk:
     """The risk as n and d grow together, for inputs with covariance diag(spectrum).
 
@@ -59,12 +61,13 @@ def asymptotic(
     Args:
         n, d: Positive numbers, which need not be whole. With a vector argument, d is its length.
         ridge, noise_std, input_noise_std, covariate_shift_std: As in `expected`; they broadcast.
-        signal_norm: |theta|, or a factor on `theta` if that is given.
+        signal_norm: |theta|, or a factor on `theta` and `ood_theta` if they are given.
         spectrum: The eigenvalues, `(d,)`; all 1 by default. Zeros are allowed.
         theta: The true coefficients in the eigenbasis, `(d,)`. By default the risk is averaged over
             the directions of theta.
         ood_cov: The test inputs' second moment under true covariate shift, in the eigenbasis: a
             scalar, `(d,)` or `(d, d)`. It defaults to diag(spectrum).
+        ood_theta: The true coefficients at test time, `(d,)`. It needs `theta`, its default.
 
     Returns:
         A `Risk` whose fields have the broadcast shape.
@@ -75,12 +78,12 @@ def asymptotic(
         Array([0.1079, 0.0961], dtype=float32)
     """
     given = Scales.among(locals())
-    dtype = checks.float_dtype(ridge, spectrum, theta, ood_cov, *given.values())
+    dtype = checks.float_dtype(ridge, spectrum, theta, ood_cov, ood_theta, *given.values())
     n, d = checked_setting("n", n, dtype), checked_setting("d", d, dtype)
     ridge = checked_setting("ridge", ridge, dtype)
     scales = Scales.checked(given, dtype)
     scales.shape_with(n=n.shape, d=d.shape, ridge=ridge.shape)
-    d, population = checked_population(d, spectrum, theta, ood_cov)
+    d, population = checked_population(d, spectrum, theta, ood_cov, ood_theta)
     return _asymptotic(n, d, ridge, scales, population)
 
 
@@ -99,8 +102,8 @@ def _asymptotic(
 
 def _terms(
     population: Population, n: jax.Array, d: jax.Array, ridge: jax.Array
-) -> tuple[jax.Array, Terms, Terms, Terms | None]:
-    s, theta, ood_cov, _ = population
+) -> tuple[jax.Array, Terms, Terms, Terms | None, Relation | None]:
+    s, theta, ood_cov, ood_theta = population
     copies, positive = d / len(s), s > 0
     rank = copies * positive.sum()
 
@@ -155,4 +158,8 @@ def _terms(
 
     isotropic = terms_for(jnp.ones_like(n))
     fitted = jnp.sum(energy * learned**2) + product(missed_noise, isotropic.variance)
-    return fitted, isotropic, terms_for(s), None if ood_cov is None else terms_for(ood_cov)
+    shifted, relation = None if ood_cov is None else terms_for(ood_cov), None
+    if theta is not None and ood_theta is not None:
+        moments = jnp.ones_like(n), s if ood_cov is None else ood_cov
+        relation = Relation(*(relation_bias(ood_theta - theta, missed * theta, C) for C in moments))
+    return fitted, isotropic, terms_for(s), shifted, relation

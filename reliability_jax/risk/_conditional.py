@@ -15,8 +15,13 @@ from reliability_jax._numerics.gram import Gram, factorise, traces
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.maps import map_axes
 from reliability_jax._numerics.typed import jit, map_leaves
-from reliability_jax.risk._population import checked_moment, moment_diagonal, times_moment
-from reliability_jax.risk._result import Risk, Scales, Terms, assemble, checked_setting
+from reliability_jax.risk._population import (
+    checked_moment,
+    moment_diagonal,
+    relation_bias,
+    times_moment,
+)
+from reliability_jax.risk._result import Relation, Risk, Scales, Terms, assemble, checked_setting
 
 
 def conditional(
@@ -27,6 +32,7 @@ def conditional(
     noise_std: Numbers,
     id_cov: Numbers,
     ood_cov: Numbers | None = None,
+    ood_theta: Numbers | None = None,
     input_noise_std: Numbers = 0.0,
     covariate_shift_std: Numbers = 0.0,
 ) -> Risk:
@@ -47,6 +53,7 @@ def conditional(
         id_cov: E x x' of familiar test inputs: a scalar (times I), a diagonal `(d,)` or `(d, d)`.
             For inputs with a mean, that is the covariance plus mean mean'.
         ood_cov: The same under true covariate shift, where y follows x. It defaults to `id_cov`.
+        ood_theta: The true coefficients at test time, `(d,)`. They default to `theta`.
         ridge, noise_std, input_noise_std, covariate_shift_std: As in `expected`; they broadcast.
             Both shifts act on top of `ood_cov`.
 
@@ -60,19 +67,16 @@ def conditional(
         3.333 15.611
     """
     given = Scales.among(locals())
-    dtype = checks.float_dtype(X, theta, ridge, id_cov, ood_cov, *given.values())
+    dtype = checks.float_dtype(X, theta, ridge, id_cov, ood_cov, ood_theta, *given.values())
     X = checks.checked_design(X, dtype)
-    theta = checked_setting("theta", theta, dtype)
-    if theta.shape != X.shape[1:]:
-        raise InputError(
-            f"theta must have shape {X.shape[1:]} for X of shape {X.shape}, not {theta.shape}"
-        )
+    theta = _checked_coefficients("theta", theta, X)
+    changed = None if ood_theta is None else _checked_coefficients("ood_theta", ood_theta, X)
     ridge = checked_setting("ridge", ridge, dtype)
     scales = Scales.checked(given, dtype)
     scales.shape_with(ridge=ridge.shape)
     id_cov = checked_moment("id_cov", id_cov, len(theta), dtype)
     shifted = None if ood_cov is None else checked_moment("ood_cov", ood_cov, len(theta), dtype)
-    risk, resolved = _conditional(X, theta, ridge, scales, id_cov, shifted)
+    risk, resolved = _conditional(X, theta, ridge, scales, id_cov, shifted, changed)
     if checks.is_traced(resolved):
         return _nan_unless(resolved, risk)
     if not np.asarray(resolved).all():
@@ -83,6 +87,15 @@ def conditional(
             stacklevel=2,
         )
     return risk
+
+
+def _checked_coefficients(name: str, value: Numbers, X: jax.Array) -> jax.Array:
+    theta = checked_setting(name, value, X.dtype)
+    if theta.shape != X.shape[1:]:
+        raise InputError(
+            f"{name} must have shape {X.shape[1:]} for X of shape {X.shape}, not {theta.shape}"
+        )
+    return theta
 
 
 @jit
@@ -100,6 +113,7 @@ def _conditional(
     scales: Scales,
     id_cov: jax.Array,
     ood_cov: jax.Array | None,
+    ood_theta: jax.Array | None,
 ) -> tuple[Risk, jax.Array]:
     _, gram = factorise(X)
     coordinates, missed = matmul(theta, gram.basis), gram.null_part(theta)
@@ -107,13 +121,23 @@ def _conditional(
     moments = [jnp.ones((), X.dtype), id_cov, *([] if ood_cov is None else [ood_cov])]
     routes = [_terms_for(moment, gram, missed) for moment in moments]
 
-    def terms(ridge: jax.Array) -> tuple[jax.Array, *tuple[Terms, ...]]:
-        shrunk = ridge * gram.solve(ridge, coordinates)
-        return jnp.sum(gram.solve(ridge, signal) ** 2), *(route(ridge, shrunk) for route in routes)
+    def relation_for(change: jax.Array, moment: jax.Array, shrunk: jax.Array) -> jax.Array:
+        # Projected first, so that a penalty costs O(m).
+        pull = matmul(times_moment(change, moment), gram.basis)
+        return relation_bias(change, missed, moment) + 2 * matmul(pull, shrunk)
 
+    def terms(ridge: jax.Array) -> tuple[jax.Array, list[Terms], Relation | None]:
+        shrunk, relation = ridge * gram.solve(ridge, coordinates), None
+        if ood_theta is not None:
+            ends = moments[0], moments[-1]
+            relation = Relation(*(relation_for(ood_theta - theta, C, shrunk) for C in ends))
+        fitted = jnp.sum(gram.solve(ridge, signal) ** 2)
+        return fitted, [route(ridge, shrunk) for route in routes], relation
+
+    fitted, by_moment, relation = map_axes(terms, ridge.ndim)(ridge)
     # Square designs are often near singular, and their risk is still right to a few percent.
     sound = gram.resolved(ridge) | gram.keeps_two_digits
-    return assemble(scales, *map_axes(terms, ridge.ndim)(ridge)), sound
+    return assemble(scales, fitted, *by_moment, relation=relation), sound
 
 
 def _terms_for(

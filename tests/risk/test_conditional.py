@@ -33,6 +33,24 @@ def test_equals_the_dense_definitions(design, ndim):
             assert fields(risk)[name][index] == pytest.approx(value, rel=1e-9, abs=1e-12), name
 
 
+@pytest.mark.parametrize("shifted", [False, True])
+def test_a_changed_relation_equals_its_definition(shifted):
+    rng, X, ridges = np.random.default_rng(1), hard_designs()["plain, wide"], [0, 0.01, 3]
+    (theta, ood_theta), root = rng.standard_normal((2, 5)), rng.standard_normal((5, 5))
+    id_cov, ood_cov = np.arange(1.0, 6), root @ root.T if shifted else None
+    scales = {"noise_std": 0.7, "input_noise_std": 0.3, "covariate_shift_std": 0.5}
+    risk = rj.risk.conditional(
+        X, theta, ridges, id_cov=id_cov, ood_cov=ood_cov, ood_theta=ood_theta, **scales
+    )
+    C = (ood_cov if shifted else np.diag(id_cov)) + np.eye(5) / 4
+    for index, ridge in enumerate(ridges):
+        hat = X.T @ np.linalg.inv(X @ X.T + ridge * np.eye(3))
+        mean, spread = hat @ X @ theta, 0.49 * hat @ hat.T
+        error = (mean - ood_theta) @ C @ (mean - ood_theta) + np.trace(C @ spread)
+        assert risk.ood_risk[index] == pytest.approx(error + 0.09 * (mean @ mean + spread.trace()))
+    np.testing.assert_allclose(risk.gap, risk.ood_risk - risk.id_risk, atol=1e-12)
+
+
 def test_flat_prior_variance_is_infinite_only_where_test_inputs_leave_the_span():
     X = np.array([[1.0, 2, 0], [3, 1, 0], [1, 1, 0]])
     risk = rj.risk.conditional(X, [1, 1, 1], 0, noise_std=1, id_cov=[1, 1, 0], ood_cov=1)
@@ -96,6 +114,7 @@ def test_gradients_at_any_design(design):
     ("change", "message"),
     [
         ({"theta": np.ones((2, 1))}, r"theta must have shape \(2,\).*\(2, 1\)"),
+        ({"ood_theta": np.ones(3)}, r"ood_theta must have shape \(2,\).*\(3,\)"),
         ({"X": np.ones(2)}, r"X must have shape \(rows, features\)"),
         ({"X": [[1, np.nan]]}, r"X must be finite, but is nan at index \[0, 1\]"),
         ({"id_cov": np.ones(3)}, "id_cov must have shape"),
