@@ -112,6 +112,7 @@ add("models", "beta_bernoulli", lambda f, k, d: density(f, k, y=FLAGS, a=d.scale
 add("risk", "expected asymptotic", lambda f, k, d: f(8, 4, d.scale, noise_std=d.scale))
 add("risk", "sample", lambda f, k, d: f(k, 8, 4, d.scale, trials=3, noise_std=d.scale))
 add("risk", "optimal_ridge", lambda f, k, d: f(8, 4, noise_std=d.scale, input_noise_std=0.5))
+add("risk", "logistic", lambda f, k, d: f(8, 4, prior_std=d.scale, input_noise_std=d.scale))
 add("risk", "conditional", lambda f, k, d: f(d.X, d.y[:2], d.scale, noise_std=0.5, id_cov=1.0))
 
 

@@ -102,6 +102,11 @@ SETTINGS = {
         study_default="1",
         gaussian=_POSITIVE_SCALE,
     ),
+    "prior_std": Setting(
+        "prior std",
+        "Prior on each coefficient; inf is no penalty.",
+        Range("positive", lambda x: x > 0),
+    ),
     # Arrays over the features, which no study sweeps.
     "spectrum": Setting("spectrum", "Eigenvalues of the inputs' covariance.", _NON_NEGATIVE),
     "theta": Setting("coefficients θ", "The true coefficients.", _FINITE),

@@ -1,0 +1,129 @@
+"""The joint law of the true and the fitted logit of one test row, and the scores that follow."""
+
+import math
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import lax
+
+from reliability_jax._numerics.roots import implicit_root
+from reliability_jax.risk._link import (
+    NORMAL_REACH,
+    SIGMOID_REACH,
+    blurred_sigmoid,
+    label_variances,
+    mixed,
+    normal_density,
+    panels,
+)
+
+_NODES = 20
+_HALVINGS = 12
+_TEMPERATURE_STEPS = 6
+
+
+class Logits(NamedTuple):
+    """For a standard normal z, the fitted logit is scale z, the true one N(slope z, unseen)."""
+
+    scale: jax.Array
+    slope: jax.Array
+    unseen: jax.Array
+
+    def with_noise(self, variance: jax.Array) -> "Logits":
+        """After independent noise is added to the fitted logit."""
+        total = self.scale**2 + variance
+        scale = jnp.sqrt(total)
+        lost = self.slope**2 * (variance / total)
+        return Logits(scale, self.slope * (self.scale / scale), self.unseen + lost)
+
+    def frequency(self, z: jax.Array) -> jax.Array:
+        """P(y = 1 | z)."""
+        return blurred_sigmoid(self.slope * z, self.unseen)[0]
+
+    def steepness(self) -> jax.Array:
+        """P(y = 1 | z) is 0 or 1 where |z| is above `NORMAL_REACH` over this."""
+        return self.slope * lax.rsqrt(self.unseen + (SIGMOID_REACH / NORMAL_REACH) ** 2)
+
+    def error(self) -> jax.Array:
+        """The chance that two normals differ in sign is the angle between them, over pi."""
+        return mixed(jnp.arctan2(self._noise_stds(), self.slope)) / math.pi
+
+    def nll(self) -> jax.Array:
+        """E softplus(o) - E[o; y = 1] for the fitted logit o, in two parts that do not cancel."""
+        variances = label_variances(self.scale)
+        doubt = mixed(variances / (jnp.sqrt(self.scale**2 + variances) + self.scale))
+        return (doubt + self.scale * self._correlation()[1]) / math.sqrt(2 * math.pi)
+
+    def overconfidence(self) -> jax.Array:
+        """Mean confidence less accuracy: a difference of angles, as in `error`."""
+        claimed, real = self._probit_slopes()
+        return mixed(jnp.arctan((claimed - real) / (1 + claimed * real))) / math.pi
+
+    def ece(self) -> jax.Array:
+        """E |confidence - accuracy given z|.
+
+        The log odds of y are convex in z > 0, so the fit is overconfident up to one crossing, and
+        underconfident beyond. The integral stops there, and so never meets the kink.
+        """
+        claimed, real = self._probit_slopes()
+
+        def excess(z: jax.Array) -> jax.Array:
+            tails = lax.erfc(jnp.stack([real, claimed])[..., None] * (z / math.sqrt(2))[None, None])
+            return mixed(tails[0] - tails[1]) / 2
+
+        def halve(step: jax.Array, z: jax.Array) -> jax.Array:
+            return z + jnp.sign(lax.stop_gradient(excess(z))) * end * 0.5 ** (step + 2).astype(
+                z.dtype
+            )
+
+        end = lax.stop_gradient(
+            SIGMOID_REACH / jnp.maximum(self.scale, SIGMOID_REACH / NORMAL_REACH)
+        )
+        crossing = lax.fori_loop(0, _HALVINGS, halve, end[None] / 2)
+        z, weights = panels(jnp.append(0 * crossing, crossing), _NODES)
+        before = 2 * jnp.sum(weights * normal_density(z) * excess(z))
+        starts_over, ends_over = mixed(claimed - real) > 0, excess(end[None])[0] >= 0
+        whole = self.overconfidence()
+        return jnp.where(starts_over, jnp.where(ends_over, whole, 2 * before - whole), -whole)
+
+    def best_scale(self) -> jax.Array:
+        """The scale of least NLL: that of a calibrated fit whose correlation with y is the same."""
+
+        def odds(logits: Logits) -> jax.Array:
+            correlation, shortfall = logits._correlation()
+            return correlation * lax.rsqrt(shortfall * (1 + correlation))
+
+        # In this form the equation is linear for one variance, and nearly so for the mixture.
+        def residual(scale: jax.Array) -> jax.Array:
+            return odds(Logits(scale, scale, jnp.zeros_like(scale))) - target
+
+        def newton(_: int, scale: jax.Array) -> jax.Array:
+            value, slope = jax.jvp(residual, (scale,), (jnp.ones_like(scale),))
+            return lax.stop_gradient(scale - value / slope)
+
+        target = odds(self)
+        root = lax.fori_loop(0, _TEMPERATURE_STEPS, newton, jnp.zeros_like(target))
+        return implicit_root(residual, root)
+
+    def accuracy_beyond(self, margin: jax.Array) -> jax.Array:
+        """The chance that the fitted logit has the label's sign and a size above `margin`."""
+        first = margin / self.scale
+        reach = NORMAL_REACH * lax.rsqrt(1 + self.steepness() ** 2)
+        offsets, weights = panels(lax.stop_gradient(reach) * jnp.arange(3) / 2, _NODES)
+        z = first + offsets
+        wrong = 2 * jnp.sum(weights * normal_density(z) * self.frequency(-z))
+        return lax.erfc(first / math.sqrt(2)) - wrong
+
+    def _noise_stds(self) -> jax.Array:
+        return jnp.sqrt(self.unseen + label_variances(self.unseen))
+
+    def _probit_slopes(self) -> tuple[jax.Array, jax.Array]:
+        """The claimed and the real P(y = 1 | z) are mixtures of Phi(these z)."""
+        return self.scale * lax.rsqrt(label_variances(self.scale)), self.slope / self._noise_stds()
+
+    def _correlation(self) -> tuple[jax.Array, jax.Array]:
+        """The mean correlation of z with the noisy logit whose sign is y, and 1 less that."""
+        noise = self._noise_stds()
+        whole = jnp.sqrt(self.slope**2 + noise**2)
+        return mixed(self.slope / whole), mixed(noise**2 / (whole * (whole + self.slope)))
