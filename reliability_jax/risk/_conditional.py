@@ -126,18 +126,18 @@ def _conditional(
         pull = matmul(times_moment(change, moment), gram.basis)
         return relation_bias(change, missed, moment) + 2 * matmul(pull, shrunk)
 
-    def terms(ridge: jax.Array) -> tuple[jax.Array, list[Terms], Relation | None]:
+    def terms(ridge: jax.Array) -> tuple[jax.Array, Terms, Terms, Terms | None, Relation | None]:
         shrunk, relation = ridge * gram.solve(ridge, coordinates), None
         if ood_theta is not None:
             ends = moments[0], moments[-1]
             relation = Relation(*(relation_for(ood_theta - theta, C, shrunk) for C in ends))
         fitted = jnp.sum(gram.solve(ridge, signal) ** 2)
-        return fitted, [route(ridge, shrunk) for route in routes], relation
+        isotropic, familiar, *shifted = (route(ridge, shrunk) for route in routes)
+        return fitted, isotropic, familiar, shifted[0] if shifted else None, relation
 
-    fitted, by_moment, relation = map_axes(terms, ridge.ndim)(ridge)
     # Square designs are often near singular, and their risk is still right to a few percent.
     sound = gram.resolved(ridge) | gram.keeps_two_digits
-    return assemble(scales, fitted, *by_moment, relation=relation), sound
+    return assemble(scales, *map_axes(terms, ridge.ndim)(ridge)), sound
 
 
 def _terms_for(
