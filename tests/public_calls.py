@@ -120,7 +120,7 @@ def used(posterior, key, *new):
     return posterior.log_evidence, posterior.sample(key, 2), posterior.predict(*new)
 
 
-add("exact", "ridge", lambda f, k, d: f(d.X, d.y, d.scale))
+add("exact", "ridge cross_validate", lambda f, k, d: f(d.X, d.y, d.scale))
 add("exact", "linear", lambda f, k, d: used(f(d.X, d.y, prior_std=d.scale, noise_std=0.5), k, d.X))
 add("exact", "linear_by_evidence", lambda f, k, d: used(f(d.X, d.y), k, d.X))
 add("exact", "normal_gamma", lambda f, k, d: used(f(d.X, d.y, ridge=d.scale, a=2, b=1), k, d.X))

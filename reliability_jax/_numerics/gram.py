@@ -43,6 +43,11 @@ class Gram(NamedTuple):
         return jnp.diag(self.values) + self.coupling
 
     @property
+    def transposed(self) -> "Gram":
+        """With M' for M, so that `solve` inverts X X' + ridge I in the coordinates of U."""
+        return self._replace(coupling=self.coupling.T)
+
+    @property
     def keeps_two_digits(self) -> jax.Array:
         """Whether no singular value was dropped, and each is known to about 1%."""
         least = _TWO_DIGITS * float(jnp.finfo(self.values.dtype).eps) * self.values[0]
@@ -136,6 +141,16 @@ def traces(gram: Gram, ridge: jax.Array, weight: jax.Array) -> tuple[jax.Array, 
     """tr(W G M'M G) and tr(W G) within the rank, for G = (M'M + ridge I)^-1 and symmetric W."""
     gains, diagonal = gram.gains(ridge), jnp.diagonal(weight)
     return jnp.sum(diagonal * (gram.values * gains) ** 2), jnp.sum(diagonal * gains)
+
+
+def _dense_row_forms(gram: Gram, ridge: jax.Array, rows: jax.Array) -> jax.Array:
+    return jnp.sum(rows * gram.solve(ridge, rows), axis=-1)
+
+
+@_differentiated_as(_dense_row_forms)
+def row_forms(gram: Gram, ridge: jax.Array, rows: jax.Array) -> jax.Array:
+    """v'G v for each row v, with G as in `traces`."""
+    return matmul(rows**2, gram.gains(ridge))
 
 
 @without_hang

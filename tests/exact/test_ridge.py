@@ -38,6 +38,14 @@ def test_agrees_with_scikit_learn(shape):
     np.testing.assert_allclose(rj.exact.ridge(X, y, ridges), peers, rtol=1e-10)
 
 
+def test_a_matrix_of_targets_is_fitted_column_by_column():
+    # Every axis has length 3, so that only the values tell them apart.
+    (X, Y), ridges = np.random.default_rng(0).standard_normal((2, 3, 3)), [0, 0.1, 50]
+    peers = [Ridge(r, fit_intercept=False, solver="svd").fit(X, Y).coef_.T for r in ridges]
+    np.testing.assert_allclose(rj.exact.ridge(X, Y, ridges), peers, rtol=1e-10)
+    assert jax.eval_shape(rj.exact.ridge, X[:, :2], Y[:, :1], np.ones((4, 5))).shape == (4, 5, 2, 1)
+
+
 @pytest.mark.parametrize(("dtype", "decades"), [("f4", 4), ("f8", 15)])
 @pytest.mark.parametrize("shape", [(45, 30), (28, 36)])
 @pytest.mark.parametrize("ridge", [0, 1e-4])
@@ -127,8 +135,11 @@ def test_squares_out_of_range_are_said_aloud(scale):
 
 def test_bad_input():
     X = np.ones((3, 1))
+    for y in (X.T, X[:, :0], X[:, :, None], 1):
+        with pytest.raises(ValueError, match=r"\(3,\) or \(3, targets\) for X of shape \(3, 1\)"):
+            rj.exact.ridge(X, y, 1)
     with pytest.raises(ValueError, match=r"\(3,\) for X of shape \(3, 1\), not \(3, 1\)"):
-        rj.exact.ridge(X, X, 1)
+        rj.exact.linear(X, X, prior_std=1, noise_std=1)
     with pytest.raises(ValueError, match="ridge must be"):
         rj.exact.ridge(X, X[:, 0], -1)
     with pytest.raises(ValueError, match="real numbers"):
