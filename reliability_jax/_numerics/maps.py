@@ -113,6 +113,20 @@ def count_down(
     return cast(T, lax.platform_dependent(count, cpu=one_by_one, default=in_groups))
 
 
+@jax.custom_batching.custom_vmap
+def largest_in_batch(choice: jax.Array) -> jax.Array:
+    """`choice`, an integer; under `vmap`, the largest of the whole batch.
+
+    A `lax.switch` on it runs one branch for the batch, where it would otherwise run them all.
+    """
+    return choice
+
+
+@largest_in_batch.def_vmap
+def _(size: int, batched: list[bool], choices: jax.Array) -> tuple[jax.Array, bool]:
+    return largest_in_batch(choices.max(axis=0) if batched[0] else choices), False
+
+
 def _sliced(args: T, start: jax.Array | int, size: int, axis: int) -> T:
     return map_leaves(lambda x: lax.dynamic_slice_in_dim(unspent(x), start, size, axis), args)
 

@@ -64,18 +64,24 @@ def implicit_root(residual: Function, root: jax.Array) -> jax.Array:
     return implicit_solution(residual, root, divide)
 
 
-def positive_root(residual: Function, low: jax.Array, high: jax.Array) -> jax.Array:
-    """Where `residual` turns from negative to positive in `0 < low <= high`, to full precision."""
+def least_where(holds: Function, low: jax.Array, high: jax.Array, halvings: int) -> jax.Array:
+    """Entry by entry, just above where `holds` turns true in `0 < low <= high`. It has no slope."""
 
     def halve(_: int, bracket: Bracket) -> Bracket:
         low, high = bracket
         middle = jnp.sqrt(low) * jnp.sqrt(high)
-        below = residual(middle) < 0
-        return Bracket(jnp.where(below, middle, low), jnp.where(below, high, middle))
+        above = holds(middle)
+        return Bracket(jnp.where(above, low, middle), jnp.where(above, middle, high))
 
+    ends: Bracket = lax.fori_loop(0, halvings, halve, lax.stop_gradient(Bracket(low, high)))
+    return ends.high
+
+
+def positive_root(residual: Function, low: jax.Array, high: jax.Array) -> jax.Array:
+    """Where `residual` turns from negative to positive in `0 < low <= high`, to full precision."""
     # Halving in the logarithm settles one bit of exponent or mantissa at each step.
-    ends = lax.stop_gradient(Bracket(low, high))
-    return implicit_root(residual, lax.fori_loop(0, jnp.finfo(low.dtype).bits, halve, ends).high)
+    root = least_where(lambda x: ~(residual(x) < 0), low, high, jnp.finfo(low.dtype).bits)
+    return implicit_root(residual, root)
 
 
 def first_reaching(reached: Function, low: jax.Array, high: jax.Array) -> jax.Array:

@@ -6,9 +6,15 @@ from jax import lax
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
-from reliability_jax._numerics.extended import quotient
+from reliability_jax._numerics.extended import product, quotient
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.typed import jit
+from reliability_jax.risk._any_spectrum import (
+    checked_problem,
+    mean_risk,
+    warn_of_nan,
+)
+from reliability_jax.risk._population import checked_moment, has_features
 from reliability_jax.risk._result import Risk, Scales, Terms, assemble, checked_setting
 from reliability_jax.risk._sizes import Layout, checked_pairs
 from reliability_jax.risk._wishart import Spectrum, map_spectra
@@ -27,27 +33,41 @@ def expected(
     covariate_shift_std: Numbers = 0.0,
     signal_norm: Numbers = 1.0,
     max_size: int | None = None,
+    spectrum: Numbers | None = None,
+    theta: Numbers | None = None,
+    ood_cov: Numbers | None = None,
+    ood_theta: Numbers | None = None,
 ) -> Risk:
-    """The exact mean risk over designs of n rows x ~ N(0, I_d), with no sampling.
+    """The exact mean risk over designs of n rows x ~ N(0, diag(spectrum)), with no sampling.
 
-    For S = X'X, A = (S + ridge I)^-1 S and s = `noise_std`:
+    For S = X'X, G = (S + ridge I)^-1, s = `noise_std` and test inputs with the second moment C:
 
-        id_risk = E |(I - A) theta|^2 + s^2 E tr S (S + ridge I)^-2
+        risk = ridge^2 E theta' G C G theta + s^2 E tr C G S G
 
-    The means are integrals over the exact eigenvalue density of S. At `ridge=0` they are closed
-    forms, and +inf where the mean is infinite. All arguments but `max_size` broadcast as in NumPy,
-    and all but the sizes are differentiable. The closed forms are in Belkin, Hsu and Xu (2019),
+    For isotropic inputs the means are integrals over the exact eigenvalue density of S, and with
+    any vector argument they are triple integrals, whatever n and d are: see docs/methods.md. A mean
+    that is infinite is +inf. A cell whose integrals the dtype cannot resolve is NaN, and a concrete
+    call then warns. n, d, the ridge and the scales broadcast as in NumPy, and all arguments but the
+    sizes are differentiable. The isotropic forms at `ridge=0` are in Belkin, Hsu and Xu (2019),
     arXiv:1903.07571.
 
     Args:
         n: Training rows, from 1 to 10^7.
-        d: Features, from 1 to 10^7. min(n, d) is at most 100,000; time grows with its square.
+        d: Features, from 1 to 10^7. With a vector argument, d is its length, and time grows in
+            proportion. Else min(n, d) is at most 100,000, and time grows with its square.
         ridge: The penalty in |y - X theta|^2 + ridge |theta|^2; 0 is the minimum-norm fit.
         noise_std: The standard deviation of the label noise.
         input_noise_std: Out of distribution, the model sees x + N(0, this^2 I), but y is that of x.
         covariate_shift_std: Out of distribution, x moves by N(0, this^2 I), and y follows it.
-        signal_norm: |theta|.
-        max_size: A static bound on n and d, needed only if one of them is traced.
+        signal_norm: |theta|, or a factor on `theta` and `ood_theta` if they are given.
+        max_size: A static bound on n and d, needed only if one of them is traced and there is no
+            vector argument.
+        spectrum: The eigenvalues of the inputs' covariance, `(d,)`; all 1 by default. They may
+            repeat or be 0, and come in any order. The other arrays are in their eigenbasis.
+        theta: The true coefficients, `(d,)`. By default the risk is averaged over their directions.
+        ood_cov: E x x' of the shifted test inputs, where y follows x: a scalar (times I), a
+            diagonal `(d,)` or `(d, d)`. It defaults to diag(spectrum).
+        ood_theta: The true coefficients at test time, `(d,)`. It defaults to `theta`.
 
     Returns:
         A `Risk` whose fields have the broadcast shape.
@@ -56,19 +76,38 @@ def expected(
         >>> risk = rj.risk.expected(100, [50, 100, 200], 0.0, noise_std=0.5, input_noise_std=0.5)
         >>> risk.id_risk
         Array([0.2551,    inf, 0.7525], dtype=float32)
+        >>> power_law = jnp.arange(1.0, 5001.0) ** -2
+        >>> risk = rj.risk.expected(10, 5000, 0.0, noise_std=1.0, spectrum=power_law)
+        >>> print(f"{risk.variance:.3f}")
+        0.944
     """
     given = Scales.among(locals())
-    dtype = checks.float_dtype(ridge, *given.values())
+    vectors = spectrum, theta, ood_cov, ood_theta
+    dtype = checks.float_dtype(ridge, *vectors, *given.values())
     ridge = checked_setting("ridge", ridge, dtype)
     scales = Scales.checked(given, dtype)
+    if has_features(vectors):
+        risk = mean_risk(checked_problem(n, d, vectors, scales, ridge=ridge.shape), ridge, scales)
+        warn_of_nan(risk.id_risk)
+        return risk
     pairs = checked_pairs(n, d, max_size, ridge=ridge.shape)
     scales.shape_with(n_d_and_ridge=pairs.layout.shape)
-    return _finish(scales, pairs.layout, map_spectra(_terms, pairs, pairs.layout.by_pair(ridge)))
+    factor = None if ood_cov is None else checked_moment("ood_cov", ood_cov, 1, dtype)
+    terms = map_spectra(_terms, pairs, pairs.layout.by_pair(ridge))
+    return _finish(scales, pairs.layout, terms, factor)
 
 
 @jit
-def _finish(scales: Scales, layout: Layout, terms: tuple[jax.Array, Terms]) -> Risk:
-    return assemble(scales, *jax.tree.map(layout.restore, terms))
+def _finish(
+    scales: Scales, layout: Layout, terms: tuple[jax.Array, Terms], ood_cov: jax.Array | None
+) -> Risk:
+    fitted, isotropic = jax.tree.map(layout.restore, terms)
+    if ood_cov is None:
+        return assemble(scales, fitted, isotropic)
+    shifted = Terms(*(product(ood_cov, term) for term in isotropic))
+    added = product(ood_cov - 1, isotropic.variance)
+    added = jnp.where((isotropic.variance == jnp.inf) & (ood_cov < 1), -jnp.inf, added)
+    return assemble(scales, fitted, isotropic, shifted=shifted, added_variance=added)
 
 
 def _terms(spectrum: Spectrum, ridge: jax.Array) -> tuple[jax.Array, Terms]:

@@ -1,6 +1,6 @@
 """The settings that are arrays over the features. A moment is a scalar, a diagonal or a matrix."""
 
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -12,6 +12,9 @@ from reliability_jax._numerics.linalg import matmul, plain_cholesky
 from reliability_jax._numerics.typed import jit
 from reliability_jax.risk._result import checked_setting
 
+# The fields of a `Population`, as the caller gave them.
+Vectors: TypeAlias = tuple[Numbers | None, Numbers | None, Numbers | None, Numbers | None]
+
 
 class Population(NamedTuple):
     """The inputs and the signal, in the eigenbasis of the training covariance."""
@@ -20,6 +23,13 @@ class Population(NamedTuple):
     theta: jax.Array | None  # None averages over the directions of a unit vector
     ood_cov: jax.Array | None
     ood_theta: jax.Array | None
+
+
+def has_features(settings: Vectors) -> bool:
+    """Whether any of a `Population`'s settings tells the features apart, or claims to."""
+    spectrum, theta, ood_cov, ood_theta = settings
+    vectors = any(vector is not None for vector in (spectrum, theta, ood_theta))
+    return vectors or (ood_cov is not None and checks.as_array(ood_cov).ndim > 0)
 
 
 def checked_population(

@@ -75,6 +75,17 @@ class Relation(NamedTuple):
     shifted: jax.Array  # for the OOD moment, which by default is the familiar one
 
 
+class Parts(NamedTuple):
+    """The arguments of `assemble` that follow the scales."""
+
+    fitted: jax.Array
+    isotropic: Terms
+    familiar: Terms | None = None
+    shifted: Terms | None = None
+    relation: Relation | None = None
+    added_variance: jax.Array | None = None
+
+
 def checked_setting(name: str, value: object, dtype: checks.DType) -> jax.Array:
     """An argument, held to the domain in its record."""
     return checks.checked(name, value, checks.Domain(*SETTINGS[name].domain), dtype)
@@ -112,29 +123,37 @@ def assemble(
     familiar: Terms | None = None,
     shifted: Terms | None = None,
     relation: Relation | None = None,
+    added_variance: jax.Array | None = None,
 ) -> Risk:
     """The risks, from `fitted` = |E theta_hat|^2 and the terms for C = I, ID and OOD.
 
-    `familiar` defaults to `isotropic`, and `shifted` to `familiar`. All arrays broadcast.
+    `familiar` defaults to `isotropic`, and `shifted` to `familiar`. `added_variance` is their
+    difference in variance, for a route that knows it even where both are +inf. All broadcast.
     """
-    leaves, structure = jax.tree.flatten((scales, fitted, isotropic, familiar, shifted, relation))
-    scales, fitted, isotropic, familiar, shifted, relation = jax.tree.unflatten(
-        structure, jnp.broadcast_arrays(*leaves)
-    )
+    parts = Parts(fitted, isotropic, familiar, shifted, relation, added_variance)
+    leaves, structure = jax.tree.flatten((scales, parts))
+    scales, parts = jax.tree.unflatten(structure, jnp.broadcast_arrays(*leaves))
+    fitted, isotropic, familiar, shifted, relation, added_variance = parts
     familiar = familiar or isotropic
     noise, jitter = scales.noise_std**2, scales.input_noise_std**2
     drift, signal = scales.covariate_shift_std**2, scales.signal_norm**2
 
-    squared_bias, variance = signal * familiar.bias, product(noise, familiar.variance)
-    gap_signal = signal * (jitter * fitted + drift * isotropic.bias)
+    squared_bias, variance = product(signal, familiar.bias), product(noise, familiar.variance)
+    gap_signal = product(signal * jitter, fitted) + product(signal * drift, isotropic.bias)
     if relation is not None:
         gap_signal += signal * (relation.shifted + drift * relation.isotropic)
     gap_variance = product(noise * (jitter + drift), isotropic.variance)
     ood = shifted or familiar
-    ood_risk = signal * ood.bias + product(noise, ood.variance) + gap_signal + gap_variance
+    ood_risk = product(signal, ood.bias) + product(noise, ood.variance) + gap_signal + gap_variance
     if shifted is not None:
-        gap_signal += signal * (shifted.bias - familiar.bias)
-        gap_variance += product(noise, shifted.variance) - variance
+        gap_signal += product(signal, shifted.bias) - squared_bias
+        if added_variance is None:
+            gap_variance += product(noise, shifted.variance) - variance
+        else:
+            # With no label noise, not even an undefined difference adds anything.
+            finite = jnp.isfinite(added_variance)
+            gap_variance += noise * jnp.where(finite, added_variance, 0)
+            gap_variance += jnp.where(finite | (noise == 0), 0, added_variance)
     ood_uncertainty = ood.uncertainty + product(jitter + drift, isotropic.uncertainty)
 
     risk = Risk(
