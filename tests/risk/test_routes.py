@@ -62,7 +62,7 @@ def test_asymptotic_against_brute_force():
         ({"n": 0}, "n must be"),
         ({"d": [3, -1]}, r"d must be .* at index \[1\]"),
         ({"d": np.nan}, "d must be"),
-        ({"ridge": -1}, "ridge must be finite and at least 0, but is -1"),
+        ({"ridge": -1}, "ridge must be {least}, but is -1"),
         ({"ridge": np.inf}, "ridge must be"),
         ({"noise_std": np.nan}, "noise_std must be"),
         ({"input_noise_std": -1}, "input_noise_std must be"),
@@ -72,8 +72,10 @@ def test_asymptotic_against_brute_force():
 )
 def test_concrete_bad_values_raise_even_inside_jit(route, change, message):
     call = partial(ROUTES[route], **{"n": 5, "d": 3, "ridge": 1, "noise_std": 1} | change)
+    # The limit ends at -(sqrt(5) - sqrt(3))^2.
+    least = "above -0.254033, .*" if route == "asymptotic" else "finite and at least 0"
     for run in (call, jax.jit(call)):
-        with pytest.raises(ValueError, match=message):
+        with pytest.raises(ValueError, match=message.format(least=least)):
             run()
 
 

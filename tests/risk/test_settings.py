@@ -11,6 +11,8 @@ from reliability_jax._numerics.risk_settings import GAUSSIAN_AXES, SETTINGS, TAB
 from reliability_jax.cli._values import parse_values
 
 ROUTES = ["expected", "sample", "asymptotic", "conditional", "optimal_ridge"]
+# With records, figures would take a user's own axis of such a name for a setting.
+LIMIT_ONLY = ["features", "members", "subsample"]
 
 
 def defaults(function):
@@ -25,7 +27,7 @@ def test_each_setting_of_a_route_has_a_record_with_its_default_and_is_checked(ro
     good = {"key": jax.random.key(0), "X": [[1]], "theta": [1], "n": 1, "d": 1, "ridge": 1}
     good |= {"noise_std": 1, "id_cov": 1, "trials": 1}
     good = {name: value for name, value in good.items() if name in taken}
-    for name in taken.keys() - {"key", "X", "trials", "max_size"}:
+    for name in taken.keys() - {"key", "X", "trials", "max_size", *LIMIT_ONLY}:
         assert taken[name] == SETTINGS[name].default
         with pytest.raises(rj.InputError, match=f"^{name} must be"):
             function(**good | {name: [np.nan]})
