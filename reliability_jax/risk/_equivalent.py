@@ -163,7 +163,7 @@ def _descend(problem: Problem) -> jax.Array:
     kappa, next_kappa = lax.while_loop(
         lambda now: now.next_kappa < now.kappa,
         lambda now: _Descent(now.next_kappa, newton(now.next_kappa)),
-        _Descent(start, newton(start)),
+        _Descent(2 * start + 1, start),  # as if a step had led to the start
     )
     return jnp.where((ridge != 0) & jnp.isnan(next_kappa), jnp.nan, kappa)
 
@@ -188,7 +188,7 @@ def _tangent_of_felt_ridge(
     is_sound = (factor > 0) & ((kappa <= 0) | (radical > 0))
     height_below = jnp.where(is_sound, ridge / factor - kappa * tilt_below, jnp.nan)
 
-    signs = [ridge > 0, ridge < 0]
-    return jnp.select(signs, [height_above, height_below]), jnp.select(
-        signs, [tilt_above, tilt_below]
-    )
+    def by_sign(above: jax.Array, below: jax.Array) -> jax.Array:
+        return jnp.where(ridge > 0, above, jnp.where(ridge < 0, below, 0))
+
+    return by_sign(height_above, height_below), by_sign(tilt_above, tilt_below)
