@@ -93,6 +93,7 @@ def test_a_leverage_near_one_keeps_its_digits_in_float32_or_is_flagged():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("design", hard_designs())
 def test_gradients_at_any_design(design):
     X = hard_designs()[design]

@@ -178,6 +178,7 @@ def test_gradients_in_every_argument():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_gradients_at_ridge_zero_and_at_the_peak_of_endless_members():
     def risk(ridge, size, spectrum):
         features, members = size * np.array([2, 7, 3]), np.array([2, 2, np.inf])
