@@ -98,7 +98,9 @@ def assert_matches_simulation(fit, copies, trials):
         assert abs(values.mean() - limit[name]) < slack, name
 
 
-@pytest.mark.parametrize("fit", FITS)
+@pytest.mark.parametrize(
+    "fit", ["averaged features", "averaged, with a ridge", "negative, few features"]
+)
 def test_every_field_against_simulation(fit):
     assert_matches_simulation(fit, copies=16, trials=100)
 
@@ -170,6 +172,7 @@ def test_float32_keeps_its_digits_at_every_peak():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_gradients_in_every_argument():
     # Short of features, of rows, of both alike and of neither; then below ridge 0.
     features, subsample = [2.0, 7, 3, 8, 1, 9], [6.0, 2, 3, 7, 6, 8]
@@ -186,6 +189,13 @@ def test_gradients_at_ridge_zero_and_at_the_peak_of_endless_members():
         return _full(9.0, ridges, features, members, rows, spectrum, *VECTORS[1:]).ood_risk
 
     assert_gradients(risk, 0.0, 1.0, VECTORS[0])
+
+
+def test_the_slope_in_a_negative_ridge_with_features():
+    def risk(ridge):
+        return rj.risk.asymptotic(8, 4, ridge, noise_std=1, features=[1, 12], members=2).id_risk
+
+    assert_gradients(risk, -0.1)
 
 
 @pytest.mark.parametrize(("n", "d"), [(100, 25), (25, 100)])
