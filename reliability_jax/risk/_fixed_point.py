@@ -1,7 +1,9 @@
 """The three equations that describe a penalised logistic fit in the large-size limit.
 
-The unknowns are the logarithms of `Response`. They give the law of the fit through sums over the
-spectrum (`law`), and that law gives them back through means over one row (`respond`).
+Each coefficient of the fit is `gain` times the true one, plus normal noise of size `noise` over the
+root of its eigenvalue, shrunk as by a ridge of penalty / `curvature`. The unknowns are the logs of
+curvature, gain and noise. Sums over the spectrum turn them into the law of the fit, and means over
+one row of that law give them back.
 """
 
 from typing import NamedTuple
@@ -10,20 +12,25 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from reliability_jax._numerics.extended import quotient
+from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.roots import Function, implicit_solution
-from reliability_jax.risk._link import (
-    NORMAL_REACH,
-    SIGMOID_REACH,
-    blurred_sigmoid,
-    normal_density,
-    panels,
-)
+from reliability_jax._numerics.typed import map_leaves
+from reliability_jax.risk._link import ROUGH_SIGMOID
 from reliability_jax.risk._logits import Logits
+from reliability_jax.risk._row_means import FINE, ROUGH, Rule, row_means
 
-NODES = 16
-_MOST_STEPS = 100
 _LONGEST_STEP = 4.0
-_PROXIMAL_STEPS = 6
+_DAMPING = 1 / 16
+
+
+class _Stage(NamedTuple):
+    rule: Rule
+    most_steps: int
+    last_step: float  # a Newton step leaves an error of about its square
+
+
+_APPROACH, _FINISH = _Stage(ROUGH, 20, 2e-2), _Stage(FINE, 60, 5e-4)
 
 
 class Problem(NamedTuple):
@@ -32,18 +39,31 @@ class Problem(NamedTuple):
     n: jax.Array
     copies: jax.Array
     penalty: jax.Array
-    signal: jax.Array  # a factor on energy
+    signal: jax.Array  # a factor on `energy`
     spectrum: jax.Array
     energy: jax.Array
+    separable_rank: jax.Array  # from this rank on, the classes are separable
+
+    @property
+    def rank(self) -> jax.Array:
+        """The features that vary."""
+        return self.copies * jnp.sum(self.spectrum > 0)
+
+    @property
+    def has_no_fit(self) -> jax.Array:
+        """Whether the loss falls for ever."""
+        return (self.penalty == 0) & (self.rank >= self.separable_rank)
 
 
 class Law(NamedTuple):
     """What is known of the fit w."""
 
     logits: Logits
-    leverage: jax.Array  # v: how far a training row's own gradient moves its logit
+    leverage: jax.Array
     inflation: jax.Array
     squared_norm: jax.Array
+    signal: jax.Array  # the variance of the true logit
+    missed: jax.Array  # the part of that which the penalty shrinks away
 
 
 class Solution(NamedTuple):
@@ -51,53 +71,73 @@ class Solution(NamedTuple):
 
     law: Law
     converged: jax.Array
-    sensitivity: jax.Array  # the relative error of the unknowns over that of the equations
-    steps: jax.Array
+    error: jax.Array  # the relative error that rounding and quadrature may have left
 
 
 class _Search(NamedTuple):
     steps: jax.Array
     unknowns: jax.Array
     converged: jax.Array
-    sensitivity: jax.Array
+    error: jax.Array
 
 
-def solve(problem: Problem, exists: jax.Array) -> Solution:
-    """The fixed point, which differentiates implicitly. No step is spent unless it `exists`."""
+def solve(problem: Problem) -> Solution:
+    """The fixed point, which differentiates implicitly."""
     fixed = lax.stop_gradient(problem)
-    eps = float(jnp.finfo(problem.n.dtype).eps)
+    start = _start(fixed)
+    # Most steps need few digits. Where even those fail, the exact search starts afresh.
+    near = _search(*map_leaves(lambda x: x.astype(jnp.float32), (fixed, start)), _APPROACH)
+    found = _search(fixed, jnp.where(near.converged, near.unknowns, start), _FINISH)
+    unknowns = implicit_solution(lambda x: _gap(problem, x, FINE)[0], found.unknowns, _solve_linear)
+    return Solution(_law(problem, unknowns), found.converged, found.error)
+
+
+def _search(problem: Problem, start: jax.Array, stage: _Stage) -> _Search:
+    """Newton's method. Far from the root, damping turns its step towards that of iteration."""
+    doubt = stage.rule.error + 4 * float(jnp.finfo(start.dtype).eps)
 
     def step(search: _Search) -> _Search:
-        jacobian, gap = jax.jacfwd(lambda x: (_gap(fixed, x),) * 2, has_aux=True)(search.unknowns)
-        size = abs(gap).max()
-        inverse = _inverse(size / _LONGEST_STEP * jnp.eye(3, dtype=gap.dtype) - jacobian)
-        move = jnp.sum(inverse * gap[None], axis=1)
+        gap, jacobian = _gap(problem, search.unknowns, stage.rule)
+        inverse = _inverse(_DAMPING * abs(gap).max() * jnp.eye(3, dtype=gap.dtype) - jacobian)
+        move, error = matmul(inverse, gap), doubt * abs(inverse).sum(axis=1).max()
         length = abs(move).max()
-        converged = (length < max(eps**0.5, 1e-5)) | (size < 16 * eps)
-        move *= jnp.minimum(1, _LONGEST_STEP / length)
-        sensitivity = abs(inverse).sum(axis=1).max()
-        return _Search(search.steps + 1, search.unknowns + move, converged, sensitivity)
+        unknowns = search.unknowns + move * jnp.minimum(1, _LONGEST_STEP / length)
+        return _Search(search.steps + 1, unknowns, length < stage.last_step + error, error)
 
     def goes_on(search: _Search) -> jax.Array:
-        sound = exists & jnp.isfinite(search.unknowns).all()
-        return sound & ~search.converged & (search.steps < _MOST_STEPS)
+        return (
+            jnp.isfinite(search.unknowns).all()
+            & ~search.converged
+            & (search.steps < stage.most_steps)
+        )
 
-    start = _Search(jnp.array(0), _start(fixed), jnp.array(False), jnp.zeros_like(fixed.n))
-    found = lax.while_loop(goes_on, step, start)
-    unknowns = implicit_solution(lambda x: _gap(problem, x), found.unknowns, _solve_linear)
-    return Solution(law(problem, unknowns), found.converged, found.sensitivity, found.steps)
+    first = _Search(jnp.array(0), start, jnp.array(False), jnp.zeros_like(problem.n))
+    return lax.while_loop(goes_on, step, first)
 
 
-def law(problem: Problem, unknowns: jax.Array) -> Law:
-    """Each coefficient is a ridge estimate of gain * theta, with normal noise."""
+def _start(problem: Problem) -> jax.Array:
+    """One Newton step from w = 0, corrected for separable classes. NaN if there is no fit."""
+    n, s = problem.n, problem.spectrum
+    # Separable classes keep the fit's degrees of freedom near the rank that separates them.
+    surplus = jnp.maximum(1 / problem.separable_rank - 1 / problem.rank, 0)
+    curvature = 1 / (4 / n + quotient(problem.copies * s.sum() * surplus, problem.penalty))
+    leverage = problem.copies * jnp.sum(quotient(s, problem.penalty + curvature * s))
+    growth = 1 + jnp.log1p(leverage / 4)
+    signal = problem.signal * jnp.sum(s * problem.energy)
+    slope, _ = ROUGH_SIGMOID.blurred_slopes(jnp.zeros_like(signal), signal)
+    start = jnp.log(jnp.stack([curvature, 4 * slope * growth, 2 * lax.rsqrt(n) * growth]))
+    return jnp.where(problem.has_no_fit, jnp.nan, start)
+
+
+def _law(problem: Problem, unknowns: jax.Array) -> Law:
     curvature, gain, noise = jnp.exp(unknowns)
     s, copies = problem.spectrum, problem.copies
-    inverse = jnp.where(s == 0, 0, 1 / jnp.where(s == 0, 1, s + problem.penalty / curvature))
+    ridge = problem.penalty / curvature
+    inverse = jnp.where(s == 0, 0, 1 / jnp.where(s == 0, 1, s + ridge))
     learned, carried = s * inverse, s * problem.energy
     total = carried.sum()
     shares = carried / jnp.where(total == 0, 1, total)
-    mean = jnp.sum(shares * learned)
-    signal = problem.signal * total
+    mean, signal = jnp.sum(shares * learned), problem.signal * total
     # The fitted logit is a multiple of the true one, plus an independent part of this variance.
     astray = gain**2 * signal * jnp.sum(shares * (learned - mean) ** 2)
     astray += noise**2 * copies * jnp.sum(learned**2)
@@ -107,73 +147,43 @@ def law(problem: Problem, unknowns: jax.Array) -> Law:
     squared_norm = gain**2 * problem.signal * jnp.sum(problem.energy * learned**2)
     squared_norm += noise**2 * copies * jnp.sum(learned * inverse)
     logits = Logits(scale, inflation / scale * signal, signal * (astray / variance))
-    return Law(logits, copies * learned.sum() / curvature, inflation, squared_norm)
-
-
-def row_means(logits: Logits, leverage: jax.Array) -> jax.Array:
-    """2 E[P h / (1 + v h)], 2 E[P' g] and the root of 2 E[P g^2], each times 1 + v.
-
-    The integral is over the logit that a row has once it is trained on. The logit that it had
-    before is a closed form in that one, so no node needs a root.
-    """
-    trained, weights = panels(_edges(*lax.stop_gradient((logits, leverage))), NODES)
-    pull = jax.nn.sigmoid(-trained)
-    bend = pull * jax.nn.sigmoid(trained)
-    z = (trained - leverage * pull) / logits.scale
-    frequency, slope = blurred_sigmoid(logits.slope * z, logits.unseen)
-    mass = 2 * weights / logits.scale * normal_density(z)
-    stretched, pull = mass * (1 + leverage * bend), (1 + leverage) * pull
-    return jnp.stack(
-        [
-            jnp.sum(mass * frequency * bend) * (1 + leverage),
-            jnp.sum(stretched * slope * pull),
-            jnp.sqrt(jnp.sum(stretched * frequency * pull**2)),
-        ]
+    leverage, missed = (
+        copies * learned.sum() / curvature,
+        signal * ridge * jnp.sum(shares * inverse),
     )
+    return Law(logits, leverage, inflation, squared_norm, signal, missed)
 
 
-def _gap(problem: Problem, unknowns: jax.Array) -> jax.Array:
-    logits, leverage, _, _ = law(problem, unknowns)
-    bend, along, across = row_means(logits, leverage)
-    n = problem.n
-    again = jnp.stack([n * bend / (1 + leverage), along / bend, across / bend * lax.rsqrt(n)])
-    return jnp.log(again / jnp.exp(unknowns))
+def _gap(problem: Problem, unknowns: jax.Array, rule: Rule) -> tuple[jax.Array, jax.Array]:
+    """How far one pass through the equations moves the unknowns, and the Jacobian of that."""
+    here = _law(problem, unknowns)
+    unit = lax.stop_gradient(1 + here.leverage)
+    table = row_means(here.logits, here.leverage, unit, rule)
+    # Under a strong signal, the gain's equation and its errors are small by this factor.
+    size = lax.stop_gradient((1 + here.logits.unseen + here.missed) / (1 + here.signal))
 
+    def row_arguments(law: Law) -> jax.Array:
+        return jnp.stack([jnp.log(law.logits.scale), law.logits.slope, jnp.log(law.leverage)])
 
-def _start(problem: Problem) -> jax.Array:
-    """The fit after one Newton step from w = 0."""
-    signal = problem.signal * jnp.sum(problem.spectrum * problem.energy)
-    slope = blurred_sigmoid(jnp.zeros_like(signal), signal)[1]
-    return jnp.log(jnp.stack([problem.n / 4, 4 * slope, 2 * lax.rsqrt(problem.n)]))
+    def gap(unknowns: jax.Array, law: Law, means: jax.Array) -> jax.Array:
+        curvature, gain, noise = jnp.exp(unknowns)
+        stiffness, drive, spread = means
+        # Stein's lemma has taken the part that would cancel out of E[P' g] / (stiffness gain) - 1.
+        surplus = (drive / (stiffness * gain) - 1 - law.missed) / (1 + law.signal)
+        return jnp.stack(
+            [
+                jnp.log(problem.n * stiffness / (unit * curvature)),
+                jnp.log1p(surplus) / size,
+                jnp.log(jnp.sqrt(spread / problem.n) / (stiffness * noise)),
+            ]
+        )
 
+    def gap_nearby(unknowns: jax.Array) -> jax.Array:
+        law = _law(problem, unknowns)
+        moved = row_arguments(law) - row_arguments(here)
+        return gap(unknowns, law, table[:, 0] + matmul(table[:, 1:], moved))
 
-def _edges(logits: Logits, leverage: jax.Array) -> jax.Array:
-    """Panels in the trained logit, on each of which the integrand has one scale."""
-    steepness = logits.steepness()
-    reach = NORMAL_REACH * logits.scale
-    before = reach * jnp.stack([-lax.rsqrt(1 + steepness**2), 0, 1 / jnp.maximum(steepness, 2), 1])
-    first, middle, settled, last = _trained(before, leverage)
-    last = jnp.minimum(last, middle + SIGMOID_REACH)
-    settled = jnp.minimum(settled, middle + 0.3 * SIGMOID_REACH)
-    even = first + (middle - first) * jnp.asarray([0.25, 0.5, 0.75], first.dtype)
-    turns = jnp.maximum(even, jnp.stack([-SIGMOID_REACH + 3, -3.0, jnp.minimum(middle / 3, 1.5)]))
-    return jnp.concatenate([first[None], turns, jnp.stack([middle, settled, last])])
-
-
-def _trained(before: jax.Array, leverage: jax.Array) -> jax.Array:
-    """The root t of t = before + leverage sigmoid(-t)."""
-    # By symmetry t >= 0. There the equation is concave, and Newton's method rises to the root.
-    mirrored = before < -leverage / 2
-    before = jnp.where(mirrored, -before - leverage, before)
-    most_moved = jnp.maximum(-before, 0) + jnp.log1p(leverage)
-    start = jnp.maximum(before, jnp.log(jnp.maximum(leverage / most_moved - 1, 1)))
-
-    def newton(_: int, t: jax.Array) -> jax.Array:
-        pull = jax.nn.sigmoid(-t)
-        return t - (t - before - leverage * pull) / (1 + leverage * pull * (1 - pull))
-
-    root = lax.fori_loop(0, _PROXIMAL_STEPS, newton, start)
-    return jnp.where(mirrored, -root, root)
+    return gap(unknowns, here, table[:, 0]), jax.jacfwd(gap_nearby)(unknowns)
 
 
 def _inverse(matrix: jax.Array) -> jax.Array:
@@ -183,4 +193,4 @@ def _inverse(matrix: jax.Array) -> jax.Array:
 
 
 def _solve_linear(times: Function, y: jax.Array) -> jax.Array:
-    return jnp.sum(_inverse(jax.jacfwd(times)(jnp.zeros_like(y))) * y[None], axis=1)
+    return matmul(_inverse(jax.jacfwd(times)(jnp.zeros_like(y))), y)

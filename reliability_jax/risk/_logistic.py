@@ -5,6 +5,7 @@ from typing import ClassVar, TypeVar
 
 import jax
 import jax.numpy as jnp
+from jax import lax
 from jax.scipy.special import logit
 
 from reliability_jax._numerics import checks
@@ -23,9 +24,8 @@ from reliability_jax.risk._separable import separable_ratio
 
 T = TypeVar("T")
 
-_WORKING_NUMBERS = 2**16
+_WORKING_NUMBERS = 2**17
 _NUMBERS_IN_A_CELL = 1000
-_QUADRATURE_ERROR = 1e-8
 _TOLERANCE = 1e-3
 
 
@@ -187,16 +187,15 @@ def _logistic(
 
     def cell(*settings: jax.Array) -> LogisticRisk:
         n, d, prior_std, signal, input_noise_std, boundary = settings
-        problem = Problem(n, d / len(s), prior_std**-2, signal, s, energy)
-        return _cell(problem, input_noise_std, boundary)
+        problem = Problem(n, d / len(s), prior_std**-2, signal, s, energy, boundary * n)
+        return _cell(problem, input_noise_std)
 
     return _over_cells(cell, (n, d, prior_std, signal, input_noise_std, boundary), len(s))
 
 
-def _cell(problem: Problem, input_noise_std: jax.Array, boundary: jax.Array) -> LogisticRisk:
-    rank = problem.copies * jnp.sum(problem.spectrum > 0)
-    separable = (problem.penalty == 0) & (rank >= boundary * problem.n)
-    law, converged, sensitivity, _ = solve(problem, ~separable)
+def _cell(problem: Problem, input_noise_std: jax.Array) -> LogisticRisk:
+    law, converged, error = solve(problem)
+    separable, dtype = problem.has_no_fit, error.dtype
 
     familiar = law.logits
     shifted = familiar.with_noise(input_noise_std**2 * law.squared_norm)
@@ -204,7 +203,7 @@ def _cell(problem: Problem, input_noise_std: jax.Array, boundary: jax.Array) -> 
     best = vmap(Logits.best_scale)(both)
     scaled = both._replace(scale=both.scale / familiar.scale * best[0])
     four = map_leaves(jnp.append, both, scaled)
-    nll, ece = vmap(Logits.nll)(four), vmap(Logits.ece)(four)
+    nll, ece = vmap(Logits.nll)(four), lax.map(Logits.ece, four)
     scores = {
         "error": vmap(Logits.error)(both),
         "overconfidence": vmap(Logits.overconfidence)(both),
@@ -226,15 +225,14 @@ def _cell(problem: Problem, input_noise_std: jax.Array, boundary: jax.Array) -> 
     }
 
     solved = ~separable & all_finite((law, scores))
-    rounding = max(4 * float(jnp.finfo(boundary.dtype).eps), _QUADRATURE_ERROR)
     problems = {
         "separable": separable,
         "not_finite": ~separable & ~solved,
         "not_converged": solved & ~converged,
-        "imprecise": solved & converged & ~(sensitivity * rounding < _TOLERANCE),
+        "imprecise": solved & converged & ~(error < _TOLERANCE),
     }
     # A product, not a selection, so that the gradient is NaN too.
-    mark = jnp.where(Info.judged(problems).ok, 1, jnp.nan).astype(boundary.dtype)
+    mark = jnp.where(Info.judged(problems).ok, 1, jnp.nan).astype(dtype)
     return LogisticRisk.judged(problems, **map_leaves(lambda figure: figure * mark, figures))
 
 

@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from reliability_jax.risk._link import label_variances, mixed
+from reliability_jax.risk._link import SIGMOID
 
 _STEPS = 12
 # (x - sin x) / x^3 in powers of x^2, the highest first. It is exact to rounding up to pi.
@@ -20,13 +20,13 @@ def separable_ratio(signal_variance: jax.Array) -> jax.Array:
     independent standard normal e.
     """
     signal_variance = lax.stop_gradient(signal_variance)
-    variances = label_variances(signal_variance)
+    variances = SIGMOID.variances(signal_variance)
     signal = jnp.sqrt(signal_variance)
 
     def ratio(t: jax.Array) -> jax.Array:
         angle = 2 * jnp.arctan2(jnp.sqrt(signal_variance + variances * (1 + t**2)), t * signal)
         wedge = angle**3 * jnp.polyval(jnp.asarray(_SERIES, t.dtype), angle**2)
-        return (1 + t**2) * mixed(wedge) / (2 * math.pi)
+        return (1 + t**2) * SIGMOID.mean(wedge) / (2 * math.pi)
 
     def newton(_: int, t: jax.Array) -> jax.Array:
         slope, curvature = jax.jvp(jax.jacfwd(ratio), (t,), (jnp.ones_like(t),))
