@@ -26,7 +26,7 @@ def trial(width: int, key: jax.Array) -> dict[str, jax.Array]:
     y = truth[:N] + NOISE * jax.random.normal(noise_key, (N,))
 
     def predict(hidden: jax.Array) -> jax.Array:
-        return jnp.dot(hidden[N:], rj.exact.ridge(hidden[:N], y, RIDGE))
+        return jnp.asarray(hidden[N:] @ rj.exact.ridge(hidden[:N], y, RIDGE))
 
     def member_errors(key: jax.Array) -> jax.Array:
         linear = x @ jax.random.normal(key, (D, width)) / width**0.5
