@@ -26,11 +26,12 @@ def trial(width: int, key: jax.Array) -> dict[str, jax.Array]:
     y = truth[:N] + NOISE * jax.random.normal(noise_key, (N,))
 
     def predict(hidden: jax.Array) -> jax.Array:
-        return jnp.asarray(hidden[N:] @ rj.exact.ridge(hidden[:N], y, RIDGE))
+        return hidden[N:] @ rj.exact.ridge(hidden[:N], y, RIDGE)
 
     def member_errors(key: jax.Array) -> jax.Array:
         linear = x @ jax.random.normal(key, (D, width)) / width**0.5
-        return jax.vmap(predict)(jnp.stack([linear, 2**0.5 * jax.nn.relu(linear)])) - truth[N:]
+        hidden = jnp.stack([linear, 2**0.5 * jax.nn.relu(linear)])
+        return jnp.subtract(jax.vmap(predict)(hidden), truth[N:])
 
     errors = jax.lax.map(member_errors, jax.random.split(layer_key, MEMBERS[-1]))
     averaged = [errors.reshape(count, -1, *errors.shape[1:]).mean(axis=0) for count in MEMBERS]
