@@ -15,7 +15,7 @@ from reliability_jax.risk._nodes import Window
 T = TypeVar("T")
 
 # Most cells need one block of nodes. Heavy tails, near d = n or with very few rows, need more.
-BLOCK, _MOST_BLOCKS = 32, 15
+BLOCK, _MOST_BLOCKS = 32, 20
 MOST_NODES = BLOCK * _MOST_BLOCKS
 _CPU_CHUNK, _CHUNK = 2**10, 2**14  # features; a CPU's tables then stay in its cache
 
@@ -61,8 +61,9 @@ class Grid(NamedTuple):
 
     def total(self, fn: Callable[[jax.Array], T]) -> T:
         """The sum of `fn(start)` over the blocks in use, which begin at the node `start`."""
-        fn = jit(jax.checkpoint(fn))  # one trace serves the shapes and the loop
+        fn = jit(fn)  # one trace serves the shapes and the loop
 
+        @jax.checkpoint
         def add(sums: T, block: jax.Array) -> tuple[T, None]:
             def more() -> T:
                 return map_leaves(jnp.add, sums, fn(block * BLOCK))
