@@ -6,6 +6,7 @@ from ._fit_file import load, save
 from ._names import find_column
 from ._output import replacing_files
 from ._predictions import Predictions, read_predictions
+from ._spectrum import read_spectrum
 from ._table import Table, read_table
 
 __all__ = [
@@ -21,6 +22,7 @@ __all__ = [
     "load_dataset",
     "read_corrupted",
     "read_predictions",
+    "read_spectrum",
     "read_table",
     "replacing_files",
     "save",

@@ -17,6 +17,10 @@ class Row(NamedTuple):
     cells: list[str]
 
 
+class NoHeader(InputError):
+    """The file starts with numbers."""
+
+
 def usual_width(rows: list[Row]) -> int:
     """The commonest number of cells; the larger wins a tie."""
     counts = Counter(len(row.cells) for row in rows)
@@ -46,7 +50,7 @@ def find_header(rows: list[Row], data_line: int | None) -> Row:
         data_line = next(filter(is_data, rows), rows[-1]).line
     candidates = [row for row in rows if row.line < data_line and is_wide(row)]
     if not candidates:
-        raise InputError(
+        raise NoHeader(
             f"line {data_line} holds numbers, and no column names stand above it. Give "
             f"{argument('header_line', data_line)} if it does hold the names, or "
             f"{argument('header_line', 0)} if there are none (the columns are then column_1, ...)"

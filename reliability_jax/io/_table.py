@@ -139,7 +139,7 @@ def read_typed(
             "workbook as CSV, and unpack an archive"
         ) from None
     except InputError as error:
-        raise InputError(f"{path.name}: {error}") from None
+        raise type(error)(f"{path.name}: {error}") from None
     return Table(pd.DataFrame(columns), tuple(cells.notes))
 
 
