@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from reliability_jax._errors import InputError
 from reliability_jax._numerics.risk_settings import SETTINGS, Range
 
+MOST_SLICES_DRAWN = 4
+
 
 def checked_axes(
     ranges: Mapping[str, Range], spell: Callable[[str], str] = str, /, **axes: object
@@ -30,13 +32,14 @@ def checked_axes(
 
 
 class Slice(NamedTuple):
-    """A part of the grid in which only `along` and the penalty vary."""
+    """A part of the grid in which only `along` varies, and the axis that gets the `curves`."""
 
     along: str
     fixed: dict[str, Any]
+    curves: str = "ridge"
 
     @classmethod
-    def all_of(cls, axes: Mapping[Hashable, Any]) -> list[Self]:
+    def all_of(cls, axes: Mapping[Hashable, Any], curves: str = "ridge") -> list[Self]:
         """Of a dataset's `indexes`, along the first of d, n, ridge, ... with several numbers.
 
         A user's own axes come after the sizes.
@@ -51,9 +54,9 @@ class Slice(NamedTuple):
                 f"a figure needs an axis of numbers to draw along, such as d, but has {names}"
             )
         along = next((name for name in numeric if len(axes[name]) > 1), numeric[0])
-        held = [name for name in names if name not in (along, "ridge")]
+        held = [name for name in names if name not in (along, curves)]
         combinations = itertools.product(*(axes[name] for name in held))
-        return [cls(along, dict(zip(held, values, strict=True))) for values in combinations]
+        return [cls(along, dict(zip(held, values, strict=True)), curves) for values in combinations]
 
     @property
     def description(self) -> str:
@@ -66,7 +69,9 @@ class Slice(NamedTuple):
 
     @property
     def peak(self) -> float:
-        """Where d = n on the swept axis, or NaN unless one size is swept and the other fixed."""
+        """Where d = n on the swept axis, or NaN unless ridge fits sweep one size alone."""
+        if self.curves != "ridge":
+            return np.nan
         return float(self.fixed.get({"d": "n", "n": "d"}.get(self.along, ""), np.nan))
 
 

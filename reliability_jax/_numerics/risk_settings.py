@@ -28,7 +28,7 @@ class Setting(NamedTuple):
         default: Its default in `rj.risk`, and its value in a route that does not take it.
         study_default: The studies' default, as a flag would give it. With none, the setting is an
             axis only when it is given, so that earlier stores and tables keep their shape.
-        gaussian, table: The values that each study sweeps. With neither, it has no flag.
+        gaussian, table, classification: The values that each study sweeps. With none, no flag.
         whole: Whether it is a size.
     """
 
@@ -39,6 +39,7 @@ class Setting(NamedTuple):
     study_default: str | None = None
     gaussian: Range | None = None
     table: Range | None = None
+    classification: Range | None = None
     whole: bool = False
 
 
@@ -55,7 +56,7 @@ _POSITIVE = Range("finite and positive", lambda x: (x > 0) & (x < math.inf))
 _SCALE = Range("0, or from 1e-6 to 1e6", lambda x: (x == 0) | ((x >= 1e-6) & (x <= 1e6)))
 _POSITIVE_SCALE = Range("from 1e-6 to 1e6", lambda x: (x >= 1e-6) & (x <= 1e6))
 _PENALTY = Range("0, or from 1e-12 to 1e12", lambda x: (x == 0) | ((x >= 1e-12) & (x <= 1e12)))
-_SIZES = _sizes(MAX_GAUSSIAN_SIZE), _sizes(MAX_TABLE_SIZE)
+_SIZES = _sizes(MAX_GAUSSIAN_SIZE), _sizes(MAX_TABLE_SIZE), _sizes(MAX_GAUSSIAN_SIZE)
 
 # In the order of a study's dimensions.
 SETTINGS = {
@@ -68,6 +69,13 @@ SETTINGS = {
         study_default="0,0.1,1,10,100",
         gaussian=_PENALTY,
         table=_PENALTY,
+    ),
+    "prior_std": Setting(
+        "prior std",
+        "Priors on each coefficient, for classification.",
+        Range("positive", lambda x: x > 0),
+        study_default="0.02,0.05,0.1,0.2,0.5,1,2",
+        classification=_POSITIVE_SCALE,
     ),
     "noise_std": Setting(
         "label noise",
@@ -85,6 +93,7 @@ SETTINGS = {
         study_default="0.5",
         gaussian=_SCALE,
         table=_SCALE,
+        classification=_SCALE,
     ),
     "covariate_shift_std": Setting(
         "covariate shift",
@@ -101,11 +110,7 @@ SETTINGS = {
         default=1.0,
         study_default="1",
         gaussian=_POSITIVE_SCALE,
-    ),
-    "prior_std": Setting(
-        "prior std",
-        "Prior on each coefficient; inf is no penalty.",
-        Range("positive", lambda x: x > 0),
+        classification=_POSITIVE_SCALE,
     ),
     # Arrays over the features, which no study sweeps.
     "spectrum": Setting("spectrum", "Eigenvalues of the inputs' covariance.", _NON_NEGATIVE),
@@ -116,3 +121,4 @@ SETTINGS = {
 }
 GAUSSIAN_AXES = {name: each.gaussian for name, each in SETTINGS.items() if each.gaussian}
 TABLE_AXES = {name: each.table for name, each in SETTINGS.items() if each.table}
+CLASSIFICATION_AXES = {k: v.classification for k, v in SETTINGS.items() if v.classification}

@@ -1,91 +1,113 @@
 """Run a risk study, write its files and print its result."""
 
 import warnings
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import xarray as xr
 
 import reliability_jax as rj
-from reliability_jax._numerics.risk_grid import Slice, spread
+from reliability_jax._numerics.risk_grid import MOST_SLICES_DRAWN, Slice, spread
 from reliability_jax.cli._messages import print_json, print_table, say
 from reliability_jax.cli._runtime import loading_matplotlib
 
-_GAUSSIAN_COLUMNS = {
-    "id_risk": "ID\nrisk",
-    "ood_risk": "OOD\nrisk",
-    "gap_signal": "gap:\nsignal",
-    "gap_variance": "gap:\nvariance",
-    "id_honesty": "ID\nhonesty",
-    "ood_honesty": "OOD\nhonesty",
-}
-_TABLE_COLUMNS = {
-    f"{side}_{score}": f"{side.upper()}\n{label}"
-    for score, label in [("error", "error"), ("nll", "NLL"), ("coverage", "coverage")]
-    for side in ("id", "ood")
+
+class _Display(NamedTuple):
+    """How a study is shown. Functions of `rj.report` go by name, as matplotlib loads later."""
+
+    figure: str
+    title: str
+    columns: dict[str, str]
+    footnote: str
+    curves: str = "ridge"
+
+
+def _both_sides(**labels: str) -> dict[str, str]:
+    sides = "id", "ood"
+    return {f"{s}_{name}": f"{s.upper()}\n{label}" for name, label in labels.items() for s in sides}
+
+
+_GAPS = {"gap_signal": "gap:\nsignal", "gap_variance": "gap:\nvariance"}
+_MEANS = _Display(
+    "risk_figure",
+    "Exact means in {precision}",
+    _both_sides(risk="risk") | _GAPS | _both_sides(honesty="honesty"),
+    "Honesty is real squared error over predictive variance: above 1 is overconfident.",
+)
+_DISPLAYS = {
+    "gaussian_risk": _MEANS,
+    "spectrum_risk": _MEANS,
+    "table_risk": _Display(
+        "table_risk_figure",
+        "Medians of {trials} trials in {precision}",
+        _both_sides(error="error", nll="NLL", coverage="coverage"),
+        "Error is mean squared, in the target's units. Honest intervals cover 0.9.",
+    ),
+    "classification_risk": _Display(
+        "classification_risk_figure",
+        "The large-size limit in {precision}",
+        _both_sides(error="error", nll="NLL", ece="ECE") | {"temperature": "best\ntemperature"},
+        "ECE is how far a probability is from the true frequency. A temperature above 1 is "
+        "overconfident.",
+        "prior_std",
+    ),
 }
 
 
 def run(
-    table: Path | None,
-    reading: dict[str, Any],
-    grid: dict[str, Any],
+    name: str,
+    arguments: dict[str, Any],
+    notes: Sequence[str],
     *,
     out: Path,
     files: Sequence[str],
     seed: int,
     as_json: bool,
 ) -> None:
-    """The study on a user's table, or without one on Gaussian designs."""
-    if table is None:
-        study = partial(rj.studies.gaussian_risk, jax.random.key(seed), **grid)
-    else:
-        target = reading.pop("target")
-        read = rj.io.read_table(table, numeric=target, **reading)
-        study = partial(rj.studies.table_risk, jax.random.key(seed), read.frame, target, **grid)
+    """The study of this name in `rj.studies`. `notes` are those of reading its files."""
+    study: Callable[[], xr.Dataset]
+    study = partial(getattr(rj.studies, name), jax.random.key(seed), **arguments)
     if jax.process_index() > 0:  # every process computes, but only the first reports
         study()
         return
 
+    display, is_table = _DISPLAYS[name], name == "table_risk"
     with rj.io.replacing_files(out, *files) as (csv, png):
         with loading_matplotlib():
             result = study()
         # Failures are reported below; a glyph that the font lacks is drawn as a box.
         with warnings.catch_warnings():
             warnings.filterwarnings("ignore", "failed cells|Glyph")
-            shown = result if table is None else _summary(result)
-            draw = rj.report.risk_figure if table is None else rj.report.table_risk_figure
-            figure = draw(shown)
-            figure.savefig(png)
-        frame = rj.report.tidy(shown)
+            shown = _summary(result) if is_table else result
+            getattr(rj.report, display.figure)(shown).savefig(png)
+        frame, conclusion = rj.report.tidy(shown), rj.report.risk_conclusion(shown)
         frame.to_csv(csv, index=False)
 
     facts = dict(result.attrs)
-    if table is not None:
-        facts["notes"] = [*read.notes, *facts["notes"], *_failure_notes(shown)]
+    if "notes" in facts:
+        facts["notes"] = [*notes, *facts["notes"], *(_failure_notes(shown) if is_table else ())]
+    if is_table:
         used = "Used {rows:,} rows and {inputs:,} inputs; each trial holds out {held_out}."
         say(used.format(**facts))
+        shown = shown.sel(statistic="q50", drop=True)
     for note in facts.get("notes", ()):
         say(note)
-    if as_json:
-        print_json({"seed": seed, **facts, "results": frame.to_dict("records")})
-    elif table is None:
-        _print_excerpt(f"Exact means in {facts['precision']}", result, _GAUSSIAN_COLUMNS)
-        print("Honesty is real squared error over predictive variance: above 1 is overconfident.")
-    else:
-        medians = shown.sel(statistic="q50", drop=True)
-        title = f"Medians of {facts['trials']} trials in {facts['precision']}"
-        _print_excerpt(title, medians, _TABLE_COLUMNS)
-        print("Error is mean squared, in the target's units. Honest intervals cover 0.9.")
-    if (settings := len(Slice.all_of(shown.drop_vars("statistic", errors="ignore").indexes))) > (
-        drawn := len(figure.subfigs)
-    ):
-        say(f"The figure shows {drawn} of {settings} settings; the CSV has them all.")
+    slices = Slice.all_of(shown.indexes, display.curves)
+    if len(slices) > MOST_SLICES_DRAWN:
+        say(
+            f"The figure shows {MOST_SLICES_DRAWN} of {len(slices)} settings; the CSV has them all."
+        )
     say(f"Wrote {' and '.join(str(out / name) for name in files)}")
+    if as_json:
+        records = frame.to_dict("records")
+        print_json({"seed": seed, **facts, "conclusion": conclusion, "results": records})
+    else:
+        _print_excerpt(display.title.format(**facts), shown, slices[0], display.columns)
+        print(f"{display.footnote}\n\n{conclusion}")
 
 
 def _summary(result: xr.Dataset) -> xr.Dataset:
@@ -113,13 +135,12 @@ def _failure_notes(summary: xr.Dataset) -> list[str]:
     ]
 
 
-def _print_excerpt(title: str, result: xr.Dataset, columns: dict[str, str]) -> None:
-    """A few rows of the first slice, the peak among them."""
-    first = Slice.all_of(result.indexes)[0]
+def _print_excerpt(title: str, result: xr.Dataset, first: Slice, columns: dict[str, str]) -> None:
+    """A few rows of one slice, the peak among them."""
     values = result[first.along].values
     shown = np.union1d(spread(values, 4), values[values == first.peak])
     picks = {first.along: shown}
-    picks.setdefault("ridge", spread(result["ridge"].values, 3))
+    picks.setdefault(first.curves, spread(result[first.curves].values, 3))
     rows = result[list(columns)].sel(first.fixed, drop=True).sel(picks).to_dataframe(list(picks))
     rows = rows.reset_index()[[*picks, *columns]].rename(columns=columns)
     print_table(f"{title} at {first.description}", list(rows), rows.to_numpy().tolist())

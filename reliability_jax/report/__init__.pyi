@@ -5,13 +5,16 @@ from ._plots import (
     reliability_diagram,
     risk_coverage_plot,
 )
-from ._risk.figures import risk_figure, table_risk_figure
+from ._risk.conclusion import risk_conclusion
+from ._risk.figures import classification_risk_figure, risk_figure, table_risk_figure
 from ._tidy import tidy
 
 __all__ = [
+    "classification_risk_figure",
     "pit_histogram",
     "predictive_bands",
     "reliability_diagram",
+    "risk_conclusion",
     "risk_coverage_plot",
     "risk_figure",
     "table_risk_figure",

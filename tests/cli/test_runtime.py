@@ -158,6 +158,8 @@ main()
         ("sweep --n 0", "n must be"),
         ("sweep --trials 0", "trials must be"),
         ("sweep --table none.csv --target y", "there is no file"),
+        ("sweep --spectrum -1", "--spectrum must be an exponent"),
+        ("sweep --ood-spectrum none.csv", "there is no file"),
         ("sweep --precision half", "--precision must be"),
         ("score none.npz", "there is no file"),
         ("score t.csv --alpha 1", "alpha must be"),

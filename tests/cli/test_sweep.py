@@ -29,6 +29,7 @@ def test_the_main_job_as_a_process(tmp_path):
     run = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
     assert run.stderr == "Wrote risk.csv and risk.png\n"
     assert len(run.stdout.splitlines()) < 25
+    assert "peaks at d = 99 to 101" in run.stdout.splitlines()[-1]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["risk.csv", "risk.png"]
     table = pd.read_csv("risk.csv").set_index(["d", "ridge"])
     assert len(table) == 400 * 5
@@ -94,10 +95,36 @@ def test_a_messy_table_with_awkward_names(tmp_path):
         ("--table t.csv --target y --signal-norm 2", "--signal-norm is for Gaussian"),
         ("--table risk.csv --target y", "would overwrite"),
         ("--out t.csv", "is a file"),
+        ("--spectrum -1", "--spectrum must be an exponent a from 0"),
+        ("--spectrum nan", "--spectrum must be an exponent a from 0"),
+        ("--spectrum 1,2", "takes no list"),
+        ("--spectrum negative.txt", "--spectrum must not be negative, but eigenvalue 2 of 3"),
+        ("--ood-spectrum nan.txt", "--ood-spectrum must be finite, but eigenvalue 3 of 3"),
+        ("--spectrum inf.txt", "--spectrum inf.txt: line 2"),
+        ("--spectrum three.txt --d 2,4", "--spectrum has the wrong length: 3 eigenvalues"),
+        ("--spectrum t.csv --d 3", "--spectrum has the wrong length: 2 columns"),
+        ("--spectrum three.txt --ood-spectrum two.txt", "--ood-spectrum has the wrong length"),
+        ("--spectrum three.txt --ood-spectrum t.csv", "--spectrum is not"),
+        ("--spectrum t.csv --ood-spectrum 1", "must be one with its columns"),
+        ("--spectrum t.csv --ood-spectrum other.csv", "lacks the columns 'y'"),
+        ("--spectrum risk.csv", "would overwrite"),
+        ("--spectrum t.csv --target y", "give --drop"),
+        ("--spectrum 1 --drop y", "--drop needs --table, or a file"),
+        ("--spectrum 1 --trials 10000000", "past the limit"),
+        ("--spectrum 1 --table t.csv --target y", "--spectrum is for Gaussian"),
+        ("--signal-decay inf", "--signal-decay must be an exponent"),
+        ("--task ranking", "--task must be one of"),
+        ("--prior-std 1", "--prior-std needs --task classification"),
+        ("--task classification --ridge 1", "--ridge is for regression"),
+        ("--task classification --ood-spectrum 1", "--ood-spectrum is for regression"),
+        ("--task classification --prior-std 0", "--prior-std must be"),
+        ("--task classification --table t.csv --target y", "not --table"),
     ],
 )
 def test_bad_input_gets_one_message_and_loses_nothing(tmp_path, arguments, message):
-    files = {"t.csv": "x,y\n1,2\n3,5\n", "risk.csv": "earlier"}
+    files = {"t.csv": "x,y\n1,2\n3,5\n", "risk.csv": "earlier", "other.csv": "x,z\n1,2\n3,5\n"}
+    lists = {"three": "3 2 1", "two": "2 1", "negative": "1 -1 2", "nan": "2 1 nan", "inf": "1 inf"}
+    files |= {f"{name}.txt": text.replace(" ", "\n") for name, text in lists.items()}
     for name, text in files.items():
         (tmp_path / name).write_text(text)
     result = sweep(*arguments.split())

@@ -70,3 +70,9 @@ def test_a_panel_names_what_it_lacks_and_an_axis_keeps_its_name():
 def test_a_sweep_that_cannot_be_drawn_is_told_why(change, message):
     with pytest.raises(rj.InputError, match=message):
         rj.report.risk_figure(change(own_sweep()))
+
+
+def test_a_negative_gap_stays_in_view():
+    result = own_sweep()
+    panel = rj.report.risk_figure(result.assign(gap_signal=result["gap_signal"] - 0.5)).axes[1]
+    assert panel.get_ylim()[0] <= result["gap_signal"].min() - 0.5 < 0

@@ -7,7 +7,12 @@ import numpy as np
 import pytest
 
 import reliability_jax as rj
-from reliability_jax._numerics.risk_settings import GAUSSIAN_AXES, SETTINGS, TABLE_AXES
+from reliability_jax._numerics.risk_settings import (
+    CLASSIFICATION_AXES,
+    GAUSSIAN_AXES,
+    SETTINGS,
+    TABLE_AXES,
+)
 from reliability_jax.cli._values import parse_values
 
 ROUTES = ["expected", "sample", "asymptotic", "conditional", "optimal_ridge"]
@@ -34,10 +39,17 @@ def test_each_setting_of_a_route_has_a_record_with_its_default_and_is_checked(ro
 
 
 @pytest.mark.parametrize(
-    ("study", "axes"), [("gaussian_risk", GAUSSIAN_AXES), ("table_risk", TABLE_AXES)]
+    ("study", "axes"),
+    [
+        ("gaussian_risk", GAUSSIAN_AXES),
+        ("spectrum_risk", GAUSSIAN_AXES),
+        ("classification_risk", CLASSIFICATION_AXES),
+        ("table_risk", TABLE_AXES),
+    ],
 )
 def test_a_study_takes_its_axes_with_the_defaults_that_the_help_shows(study, axes):
     taken = defaults(getattr(rj.studies, study))
+    taken.pop("spectrum", None)  # an array over the features, and no axis
     assert [name for name in taken if name in SETTINGS] == list(axes)
     for name in axes:
         if taken[name] is not None:

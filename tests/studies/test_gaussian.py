@@ -7,6 +7,15 @@ import reliability_jax as rj
 from reliability_jax.studies._risk import gaussian
 
 
+def test_the_closed_form_of_the_limit_is_that_of_asymptotic():
+    names = "n", "d", "ridge", "noise_std", "input_noise_std", "covariate_shift_std", "signal_norm"
+    values = [5, 1000], [1, 5, 6, 4000], [0, 1e-12, 1, 1e12], [0, 0.5], [0, 2], [0, 1], [0.1, 3]
+    settings = dict(zip(names, np.ix_(*values), strict=True))
+    limit = rj.risk.asymptotic(**settings)
+    # At d = n a root of 1e-12 is near 1e-8, and is the difference of numbers near 1.
+    np.testing.assert_allclose(gaussian._limit(**settings), (limit.id_risk, limit.ood_risk), 1e-7)
+
+
 @pytest.mark.slow
 def test_labels_means_and_quantiles(monkeypatch):
     monkeypatch.setattr(gaussian, "_BLOCK_DRAWS", 70_000)  # two blocks, the second padded

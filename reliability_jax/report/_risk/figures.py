@@ -6,14 +6,17 @@ import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 
+from reliability_jax._numerics.risk_grid import Slice
 from reliability_jax.report._risk.curves import (
+    LIMIT,
+    POINTS,
     Curves,
     Penalty,
     draw_blocks,
     log_scale,
     say_if_empty,
 )
-from reliability_jax.report._risk.reading import risk_lines, table_lines
+from reliability_jax.report._risk.reading import classification_lines, risk_lines, table_lines
 
 _REAL: dict[str, Any] = {"linestyle": (0, (3, 1.5)), "linewidth": 1.1}
 _BEST: dict[str, Any] = {"color": "black", "linestyle": (0, (1, 1)), "linewidth": 1.6}
@@ -21,20 +24,37 @@ _REFERENCE: dict[str, Any] = {"color": "0.3", "linewidth": 0.8}
 
 
 def risk_figure(result: xr.Dataset) -> Figure:
-    """Draw what `rj.studies.gaussian_risk` returns, or your own sweep of an `rj.risk.Risk`.
+    """Draw what `rj.studies.gaussian_risk` or `spectrum_risk` returns, or your sweep of a `Risk`.
 
     The horizontal axis is the first of d, n, your own axes, ridge and the scales that has several
     values. Up to eight penalties get a curve, and up to four combinations of the other axes a block
     of panels. Draws, along `repeat` or `trial` or in a `rj.sweep.summary`, give means and bands.
-    Every other dimension needs labels. A panel names the results that it lacks.
+    Every other dimension needs labels. A panel names the results that it lacks. A study's two
+    risks also get their large-size limit and their simulated points.
 
     Example:
         >>> result = rj.studies.gaussian_risk(jax.random.key(0), d=200, ridge=50, trials=10)
         >>> rj.report.risk_figure(result).savefig(scratch / "risk.png")
     """
     data, caption = risk_lines(result)
-    heading = "Gaussian designs" if "best_id_risk" in data else "Risk"
+    heading = _with_inputs("Gaussian designs" if "best_id_risk" in data else "Risk", result)
     return draw_blocks(data, _draw_risk, heading=heading, caption=caption)
+
+
+def classification_risk_figure(result: xr.Dataset) -> Figure:
+    """Draw what `rj.studies.classification_risk` returns, or your sweep of a `LogisticRisk`.
+
+    Each setting gets a block of panels along d, or the axis that `risk_figure` would take, with a
+    curve for each `prior_std`; and a second block with the two exchanged.
+
+    Example:
+        >>> sizes = {"n": 400, "d": 100, "prior_std": 1, "signal_norm": 2}
+        >>> result = rj.studies.classification_risk(jax.random.key(0), trials=0, **sizes)
+        >>> rj.report.classification_risk_figure(result).savefig(scratch / "risk.png")
+    """
+    data, caption = classification_lines(result)
+    heading = _with_inputs("Logistic regression", result)
+    return draw_blocks(data, _draw_classes, heading=heading, caption=caption, views=_both_ways)
 
 
 def table_risk_figure(summary: xr.Dataset) -> Figure:
@@ -53,6 +73,26 @@ def table_risk_figure(summary: xr.Dataset) -> Figure:
     target = " ".join(str(summary.attrs.get("target", "")).split())[:40]
     heading = f"{target} from random features" if target else "Held-out scores"
     return draw_blocks(data, _draw_table, heading=heading, caption=caption)
+
+
+def _with_inputs(heading: str, result: xr.Dataset) -> str:
+    """Without the range of a list of eigenvalues, for which a title has no room."""
+    words = {"spectrum": "spectrum", "ood_spectrum": "shifted", "signal_decay": "signal decay"}
+    facts = [
+        f"{word} {value}".partition(" from ")[0].removesuffix(".0")
+        for name, word in words.items()
+        if (value := result.attrs.get(name))
+    ]
+    if facts in ([], ["spectrum isotropic"]):
+        return heading
+    return f"{heading} ({'; '.join(facts)})"
+
+
+def _both_ways(data: xr.Dataset) -> list[list[Slice]]:
+    parts = Slice.all_of(data.indexes, "prior_std")
+    if parts[0].along == "prior_std" or data.sizes.get("prior_std", 1) == 1:
+        return [[part] for part in parts]
+    return [[part, Slice("prior_std", part.fixed, part.along)] for part in parts]
 
 
 def _draw_risk(curves: Curves) -> list[Line2D]:
@@ -79,14 +119,17 @@ def _draw_risk(curves: Curves) -> list[Line2D]:
                 curves.line(claim, real, color=colour, **_REAL)
         if f"best_{side}_risk" in curves.data:
             curves.line(risk, curves.data[f"best_{side}_risk"], **_BEST)
+        for data, colour, _ in curves.penalties():
+            curves.checks(risk, data, f"{side}_risk", colour)
 
         label = side.upper()
         risk.set(title=f"{label} risk", ylabel="excess squared error")
         gap.set(title=title, ylabel="part of OOD risk less ID risk")
         claim.set(title=f"{label} predictive variance", ylabel="claimed variance, real error")
         honesty.set(title=f"{label} honesty", ylabel="real error / claimed variance")
-        log_scale(risk, below=1.2, above=1.5)
-        log_scale(gap, below=1.5, above=2.5)
+        wider = "spectrum" in curves.data.attrs  # its penalties' curves lie further apart
+        log_scale(risk, below=1.2 + wider, above=1.5 + wider)
+        log_scale(gap, below=1.5 + wider, above=2.5)
         log_scale(claim, below=1.5, above=1.5)
         log_scale(honesty, below=1.5, above=2)
         honesty.axhline(1, **_REFERENCE)
@@ -95,9 +138,35 @@ def _draw_risk(curves: Curves) -> list[Line2D]:
         say_if_empty(honesty, curves.data, claimed, "noise_variance")
     handles = {
         "best_id_risk": Line2D([], [], label="best λ for each risk", **_BEST),
+        "id_risk_limit": Line2D([], [], color="0.2", label="large-size limit", **LIMIT),
+        "id_risk_q50": _simulated_handle(),
+        "id_risk_simulated": _simulated_handle(),
         "id_honesty": _real_error_handle(),
     }
     return [handle for name, handle in handles.items() if name in curves.data]
+
+
+def _draw_classes(curves: Curves) -> list[Line2D]:
+    rows = curves.panels[:4], curves.panels[4:]
+    for side, best, panels in zip(("id", "ood"), ("", "ood_"), rows, strict=True):
+        shown = {
+            f"{side}_error": ("error", "share of wrong classes"),
+            f"{side}_ece": ("calibration error (ECE)", "mean |probability - frequency|"),
+            f"{side}_nll": ("NLL", "nats for each row"),
+            f"{best}temperature": ("best temperature", "above 1 is overconfident"),
+        }
+        for panel, (name, (title, unit)) in zip(panels, shown.items(), strict=True):
+            for draw in (curves.result, curves.checks):
+                for data, colour, _ in curves.penalties():
+                    draw(panel, data, name, colour)
+            panel.set(title=f"{side.upper()} {title}", ylabel=unit)
+            say_if_empty(panel, curves.data, name)
+        _, ece, nll, temperature = panels
+        ece.set_ylim(bottom=0)
+        log_scale(nll, below=2, above=2)
+        log_scale(temperature, below=3, above=3)
+        temperature.axhline(1, **_REFERENCE)
+    return [_simulated_handle()] if "id_error_simulated" in curves.data else []
 
 
 def _draw_table(curves: Curves) -> list[Line2D]:
@@ -131,6 +200,10 @@ def _few_bayesian(curves: Curves) -> list[Penalty]:
     penalties = curves.penalties()
     proper = [curve for curve in penalties if curve[2] and curve[0]["ridge"] > 0] or penalties
     return [proper[i] for i in sorted({0, len(proper) // 2, len(proper) - 1})]
+
+
+def _simulated_handle() -> Line2D:
+    return Line2D([], [], color="0.3", label="simulated", **POINTS)
 
 
 def _real_error_handle() -> Line2D:

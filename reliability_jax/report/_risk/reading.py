@@ -27,9 +27,9 @@ def risk_lines(result: xr.Dataset) -> Lines:
     result = _checked(result, ("id_risk", "ood_risk"), "an rj.risk.Risk, as rj.risk.expected does")
     if "noise_variance" not in result and "noise_std" in result.coords:
         result["noise_variance"] = result["noise_std"] ** 2
-    if "id_risk_q05" in result and "trials" in result.attrs:
-        bands = f"Bands: 5% to 95% of {result.attrs['trials']:,} sampled designs."
-        return Lines(_labelled(result), f"Lines: exact means, broken where infinite. {bands}")
+    if "trials" in result.attrs and result.keys() & {"id_risk_q05", "id_risk_limit"}:
+        caption = f"Lines: exact means, broken where infinite.{_draws(result, 'id_risk')}"
+        return Lines(_labelled(result), caption)
     caption = "Lines are broken where infinite or missing."
     if result.sizes.keys() & {*_DRAWS, "statistic"}:
         result, caption = _spread(_summary(result), "mean")
@@ -39,6 +39,22 @@ def risk_lines(result: xr.Dataset) -> Lines:
             noise, risk, claimed = (result[name] for name in parts)
             result[f"{side}_honesty"] = (noise + risk) / claimed.where(claimed < np.inf)
     return Lines(_labelled(result), caption)
+
+
+def classification_lines(result: xr.Dataset) -> Lines:
+    """The limit of each score, with its `*_simulated` and `*_standard_error` if there are any."""
+    needed = "id_error", "ood_error", "id_ece", "ood_ece"
+    result = _checked(result, needed, "an rj.risk.LogisticRisk, as rj.risk.logistic does")
+    caption = f"Lines: the large-size limit.{_draws(result, 'id_error')}"
+    return Lines(_labelled(result), caption)
+
+
+def _draws(result: xr.Dataset, name: str) -> str:
+    """What a study's designs give to a figure."""
+    designs = f"{result.attrs.get('trials', 0):,} sampled designs"
+    if f"{name}_simulated" in result:
+        return f" Points: means of {designs}, with two standard errors."
+    return f" Points and bands: median, and 5% to 95%, of {designs}." * (f"{name}_q05" in result)
 
 
 def table_lines(result: xr.Dataset) -> Lines:

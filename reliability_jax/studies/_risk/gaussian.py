@@ -1,6 +1,5 @@
 """Risk over a grid of sizes and penalties, for Gaussian designs."""
 
-import dataclasses
 import math
 from functools import partial
 from os import PathLike
@@ -13,7 +12,6 @@ import xarray as xr
 from numpy.typing import NDArray
 
 from reliability_jax import risk
-from reliability_jax._inputs.rounding import use_float64
 from reliability_jax._numerics.checks import Numbers, checked_count, float_dtype
 from reliability_jax._numerics.maps import even_chunk, map_in_cache
 from reliability_jax._numerics.memory import on_cpu
@@ -23,17 +21,20 @@ from reliability_jax._numerics.weighted import kth_smallest
 from reliability_jax._text import named
 from reliability_jax.studies._risk import limits
 from reliability_jax.studies._risk.limits import check_limit
+from reliability_jax.studies._risk.means import (
+    Fields,
+    check_range,
+    exact_fields,
+    labelled,
+)
 from reliability_jax.studies._risk.parts import Axes, in_parts
 from reliability_jax.studies._risk.resuming import Grid
 from reliability_jax.studies._threads import background
-
-Fields = dict[str, NDArray[Any] | jax.Array]
 
 _MAX_DRAWS_FOR_A_PAIR = 4_000_000
 _MAX_DRAWS = 200_000_000
 _MAX_STEPS = 20_000_000_000
 _MAX_QUADRATURE = 2_000_000_000
-_MAX_FLOAT32 = 1e37
 _BLOCK_DRAWS = 4_000_000
 _QUANTILES = (0.05, 0.5, 0.95)
 _SAMPLED = (
@@ -70,7 +71,9 @@ def gaussian_risk(
 
     Returns:
         The fields of `Risk` and both honesty ratios; `*_q05`, `*_q50` and `*_q95` over `trials`
-        designs; and `best_id_ridge` and `best_ood_ridge` with the risks that they reach.
+        designs; `best_id_ridge` and `best_ood_ridge` with the risks that they reach;
+        `tuned_id_honesty` and `tuned_ood_honesty`, both at `best_id_ridge`; and `id_risk_limit`
+        and `ood_risk_limit`, the large-size limit.
 
     Example:
         >>> result = rj.studies.gaussian_risk(jax.random.key(0), d=200, ridge=50, trials=10)
@@ -87,8 +90,7 @@ def gaussian_risk(
     coords = checked_axes(GAUSSIAN_AXES, **{name: given[name] for name in swept})
     _check_limits(coords, checked_count("trials", trials))
     precision = float_dtype().name
-    if precision == "float32":
-        _check_range(coords)
+    check_range(coords)
 
     # Compiling is most of the wait, so the two routes compile side by side.
     with background(1) as start:
@@ -101,27 +103,18 @@ def gaussian_risk(
             check_fingerprint=check_fingerprint,
             progress=progress,
         )
-        result: xr.Dataset = means.result().assign(quantiles)
+        exact: xr.Dataset = means.result()
+    # The quantiles keep their places among the columns of a table.
+    later = [
+        name for name in exact if str(name).endswith("_limit") or str(name).startswith("tuned")
+    ]
+    result = exact.drop_vars(later).assign(quantiles).assign(exact[later])
     if quantiles.attrs.get("unlabelled_store") and precision == "float32":
         result.attrs["notes"] = [
             "The store does not record its precision. It holds only draws, which are the same "
             "in either, so it was resumed."
         ]
     return result.assign_attrs(trials=trials, precision=precision)
-
-
-def _check_range(coords: Axes) -> None:
-    """Refuse a grid where float32 would overflow, which would pass for an infinite risk."""
-    top = {name: float(values.max()) for name, values in coords.items()}
-    moved = 1 + top["input_noise_std"] ** 2 + top["covariate_shift_std"] ** 2
-    least = coords["ridge"].min(where=coords["ridge"] > 0, initial=1)
-    largest = top["noise_std"] ** 2 * moved * top["d"] / least
-    check_limit(
-        "for float32, noise^2 x shift^2 x d / the least penalty",
-        largest,
-        _MAX_FLOAT32,
-        f"use milder scales, or {use_float64()}",
-    )
 
 
 def _check_limits(coords: dict[str, NDArray[Any]], trials: int) -> None:
@@ -149,15 +142,6 @@ def _laid_out(coords: Axes) -> tuple[NDArray[Any], NDArray[Any], dict[str, Any]]
     return pairs, ridges, dict(zip(scales, spread, strict=True))
 
 
-def _labelled(fields: Fields, coords: Axes) -> xr.Dataset:
-    variables = {}
-    for name, values in fields.items():
-        values = np.reshape(values, (len(coords["n"]), len(coords["d"]), *values.shape[1:]))
-        variable = xr.DataArray(values, dims=list(coords))
-        variables[name] = variable.squeeze("ridge") if name.startswith("best_") else variable
-    return xr.Dataset(variables, coords)
-
-
 def _exact(coords: Axes) -> xr.Dataset:
     (n, d), ridges, settings = _laid_out(coords)
     best = jax.device_get(risk.optimal_ridge(n, d, **settings))
@@ -165,16 +149,29 @@ def _exact(coords: Axes) -> xr.Dataset:
     chosen = np.broadcast_to(ridges, np.broadcast_shapes(ridges.shape, best.id_ridge.shape))
     penalties = np.concatenate([chosen, best.id_ridge, best.ood_ridge], axis=1)
     means = jax.device_get(risk.expected(n, d, penalties, **settings))
-    names = [field.name for field in dataclasses.fields(means) if field.name != "noise_variance"]
+    return labelled(exact_fields(means, best, _limit(n, d, ridges, **settings)), coords)
+
+
+def _limit(
+    n: NDArray[Any], d: NDArray[Any], ridge: NDArray[Any], **scales: NDArray[Any]
+) -> tuple[NDArray[Any], NDArray[Any]]:
+    """Both risks of `risk.asymptotic`, whose compilation would delay the command's first answer.
+
+    For isotropic inputs its equation is quadratic: n kappa^2 + (n - d - ridge) kappa = ridge.
+    """
+    signal, noise, jitter, drift = (
+        scales[name] ** 2
+        for name in ("signal_norm", "noise_std", "input_noise_std", "covariate_shift_std")
+    )
+    slope = n - d - ridge
+    root = np.sqrt(slope**2 + 4 * n * ridge)
     with np.errstate(invalid="ignore", divide="ignore"):
-        fields = {k: getattr(means, k)[:, :-2] for k in [*names, "id_honesty", "ood_honesty"]}
-    optima = {
-        "best_id_ridge": best.id_ridge,
-        "best_id_risk": means.id_risk[:, -2:-1],
-        "best_ood_ridge": best.ood_ridge,
-        "best_ood_risk": means.ood_risk[:, -1:],
-    }
-    return _labelled(fields | optima, coords)
+        kappa = np.where(slope > 0, 2 * ridge / (root + slope), (root - slope) / (2 * n))
+        missed, learned = signal * (kappa / (1 + kappa)) ** 2, signal / (1 + kappa) ** 2
+        # Signal that the fit misses acts on it like label noise.
+        variance = np.where(missed + noise > 0, (missed + noise) * d / (root * (1 + kappa)), 0)
+    ood_risk = (1 + drift) * missed + jitter * learned + (1 + drift + jitter) * variance
+    return np.broadcast_to(missed + variance, ood_risk.shape).copy(), ood_risk
 
 
 def _quantiles(key: jax.Array, trials: int, coords: Axes, grid: Grid) -> xr.Dataset:
@@ -197,7 +194,7 @@ def _quantiles(key: jax.Array, trials: int, coords: Axes, grid: Grid) -> xr.Data
         for name, by_level in zip(_SAMPLED, result["value"].values.swapaxes(0, 1), strict=True)
         for level, values in zip(_QUANTILES, by_level.swapaxes(0, 1), strict=True)
     }
-    return _labelled(fields, coords)
+    return labelled(fields, coords)
 
 
 def _block_quantiles(block: jax.Array, data: dict[str, Any], *, trials: int) -> jax.Array:
