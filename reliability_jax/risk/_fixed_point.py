@@ -140,18 +140,23 @@ def _law(problem: Problem, unknowns: jax.Array) -> Law:
     mean, signal = jnp.sum(shares * learned), problem.signal * total
     # The fitted logit is a multiple of the true one, plus an independent part of this variance.
     astray = gain**2 * signal * jnp.sum(shares * (learned - mean) ** 2)
-    astray += noise**2 * copies * jnp.sum(learned**2)
+    squares = jnp.sum(learned**2)
+    astray += noise**2 * copies * squares
+    # Close to underflow, some of the squares have been lost.
+    limits = jnp.finfo(s.dtype)
+    astray = jnp.where(squares > float(limits.tiny) / float(limits.eps) ** 2, astray, jnp.nan)
     inflation = gain * mean
-    variance = inflation**2 * signal + astray
-    scale = jnp.sqrt(variance)
+    # Through this ratio, the slope's derivative does not cancel under a strong signal.
+    blur = (jnp.sqrt(astray) / jnp.where(total == 0, 1, inflation)) ** 2
+    logits = Logits(
+        scale=jnp.sqrt(inflation**2 * signal + astray),
+        slope=signal * lax.rsqrt(signal + blur),
+        unseen=signal * (blur / (signal + blur)),
+    )
     squared_norm = gain**2 * problem.signal * jnp.sum(problem.energy * learned**2)
     squared_norm += noise**2 * copies * jnp.sum(learned * inverse)
-    logits = Logits(scale, inflation / scale * signal, signal * (astray / variance))
-    leverage, missed = (
-        copies * learned.sum() / curvature,
-        signal * ridge * jnp.sum(shares * inverse),
-    )
-    return Law(logits, leverage, inflation, squared_norm, signal, missed)
+    missed = signal * ridge * jnp.sum(shares * inverse)
+    return Law(logits, copies * learned.sum() / curvature, inflation, squared_norm, signal, missed)
 
 
 def _gap(problem: Problem, unknowns: jax.Array, rule: Rule) -> tuple[jax.Array, jax.Array]:

@@ -26,9 +26,9 @@ class Logits(NamedTuple):
 
     def with_noise(self, variance: jax.Array) -> "Logits":
         """After independent noise is added to the fitted logit."""
-        total = self.scale**2 + variance
-        scale = jnp.sqrt(total)
-        lost = self.slope**2 * (variance / total)
+        widened = self.scale**2 + variance
+        scale = jnp.sqrt(widened)
+        lost = self.slope**2 * (variance / widened)
         return Logits(scale, self.slope * (self.scale / scale), self.unseen + lost)
 
     def frequency(self, z: jax.Array) -> jax.Array:
@@ -106,17 +106,15 @@ class Logits(NamedTuple):
 
     def _probit_slopes(self) -> tuple[jax.Array, jax.Array]:
         """The claimed and the real P(y = 1 | z) are mixtures of Phi(these z)."""
-        return self.scale * lax.rsqrt(
-            SIGMOID.variances(self.scale)
-        ), self.slope / self._noise_stds()
+        claimed = self.scale * lax.rsqrt(SIGMOID.variances(self.scale))
+        return claimed, self.slope / self._noise_stds()
 
     def _correlation(self) -> tuple[jax.Array, jax.Array]:
         """The mean correlation of z with the noisy logit whose sign is y, and 1 less that."""
         noise = self._noise_stds()
         whole = jnp.sqrt(self.slope**2 + noise**2)
-        return SIGMOID.mean(self.slope / whole), SIGMOID.mean(
-            noise**2 / (whole * (whole + self.slope))
-        )
+        shortfall = noise**2 / (whole * (whole + self.slope))
+        return SIGMOID.mean(self.slope / whole), SIGMOID.mean(shortfall)
 
 
 class _Interval(NamedTuple):
@@ -132,16 +130,12 @@ def _turns_negative(fn: Function, end: jax.Array) -> tuple[jax.Array, jax.Array]
     def halve(_: int, now: _Interval) -> _Interval:
         middle = (now.low + now.high) / 2
         value = lax.stop_gradient(fn(middle))
-        lower, upper = (
-            now._replace(high=middle, at_high=value),
-            now._replace(low=middle, at_low=value),
-        )
-        return select(value < 0, lower, upper)
+        lower = now._replace(high=middle, at_high=value)
+        return select(value < 0, lower, now._replace(low=middle, at_low=value))
 
     zero = jnp.zeros_like(end)
-    low, at_low, high, at_high = lax.fori_loop(
-        0, _HALVINGS, halve, _Interval(zero, zero, end, zero)
-    )
+    whole = _Interval(zero, zero, end, zero)
+    low, at_low, high, at_high = lax.fori_loop(0, _HALVINGS, halve, whole)
     found = at_high < 0
     secant = low + (high - low) * at_low / jnp.where(found, at_low - at_high, 1)
     return implicit_root(fn, secant), found

@@ -84,9 +84,23 @@ def test_the_whole_range_is_solved_in_both_precisions():
     for name in FIGURES:
         assert getattr(narrow, name).dtype == np.float32
         # `ok` promises three digits, and a difference of probabilities also has their rounding.
-        np.testing.assert_allclose(getattr(narrow, name), getattr(wide, name), 1e-3, 1e-6, name)
+        np.testing.assert_allclose(
+            getattr(narrow, name), getattr(wide, name), 1e-3, 1e-6, err_msg=name
+        )
     assert (wide.id_ece >= abs(wide.id_overconfidence) - LINK).all()
     assert (wide.id_scaled_nll <= np.minimum(wide.id_nll, np.log(2)) + LINK).all()
+
+
+def test_far_beyond_that_range_float32_is_right_or_flagged():
+    drawn = 10 ** np.random.default_rng(1).uniform([0, -6, -9, -6], [7, 6, 9, 6], (CELLS, 4))
+    drawn[:, 1] *= drawn[:, 0]
+    # Squares that underflow, and a signal whose variance swamps the rest of a sum.
+    drawn[:3] = [30, 28, 1e-9, 1e5], [284_100, 1.092, np.inf, 215_900], [1e6, 2, np.inf, 1e6]
+    wide, narrow = (isotropic(*drawn.T, dtype=dtype) for dtype in (np.float64, np.float32))
+    np.testing.assert_array_equal(narrow.problems["separable"], wide.problems["separable"])
+    for name in FIGURES:
+        found, expected = (getattr(risk, name)[narrow.ok] for risk in (narrow, wide))
+        np.testing.assert_allclose(found, expected, 1e-3, 1e-6, err_msg=name)
 
 
 def check_scores(risk, rho, m, q, squared_norm, rtol):
@@ -174,7 +188,9 @@ def test_features_that_are_always_zero_change_nothing(prior_std):
     risk = shaped(200, prior_std, 4.0 * (INDEX <= 50), np.full(FEATURES, 0.1))
     plain = cell(isotropic(200, 50, 2 * prior_std, 2 * 0.5**0.5, 0.25), 0)
     for name in set(FIGURES) - {"weight_norm"}:
-        np.testing.assert_allclose(getattr(risk, name), getattr(plain, name), 1e-6, LINK, name)
+        np.testing.assert_allclose(
+            getattr(risk, name), getattr(plain, name), 1e-6, LINK, err_msg=name
+        )
     assert not shaped(200, prior_std, 0 * INDEX, INDEX).ok
 
 
