@@ -52,6 +52,7 @@ nav:
       - fits.md
       - risk.md
       - methods.md
+      - logistic.md
       - inference.md
       - models.md
       - gallery.md
