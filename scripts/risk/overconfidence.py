@@ -117,6 +117,7 @@ def main() -> None:
     # Noise lowers the true logit's slope on the fitted one by 1 + t^2, and blurs it besides.
     needed = (limit.ood_temperature / limit.temperature).min()
     rise = np.diff(limit.id_overconfidence).min()
+    # The last step is small, and only the full run has the trials to tell it from none.
     conclude(
         [
             at_most("fits that failed", (~fits["ok"]).sum(), 0),
@@ -124,7 +125,7 @@ def main() -> None:
                 "the limit lies on simulation (largest gap over its bound)", np.max(misfits), 1
             ),
             at_least("overconfidence grows with d / n in the limit (smallest step)", rise, 0),
-            at_least("and in simulation (smallest z of a step)", growth, 5),
+            *([] if options.quick else [at_least("and in simulation (smallest z)", growth, 5)]),
             at_most("a temperature mends it in distribution (largest share of ECE)", mended, 0.5),
             at_least("it leaves overconfidence under shift (smallest z)", left, 5),
             at_least("though it lowers the ECE there too (smallest z)", helped, 5),
