@@ -43,6 +43,8 @@ def sittings() -> Iterator[list[Step]]:
         Step("a bad flag", ["sweep", "--n", "0"], 0.4, status=2),
     ]
     yield [Step("sweep", ["sweep"], 3.2), Step("sweep, again", ["sweep"], 2)]
+    for flags in (["--spectrum", "1"], ["--task", "classification"]):
+        yield [Step(name, ["sweep", *flags], None) for name in (" ".join(flags), "the same, again")]
     yield [
         Step("score of 400 rows", ["score", "400.csv"], 4.5),
         Step("then of 390 rows", ["score", "390.csv"], 2.5),
