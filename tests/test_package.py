@@ -13,7 +13,7 @@ ALL_SCRIPTS = sorted(ROOT.glob("scripts/[!_]*/[!_]*.py"))
 SCRIPTS = [s for s in ALL_SCRIPTS if s.parent.name != "benchmarks" and s.stem != "language_model"]
 LONGEST = {"corruptions", "fgsm", "gap_uncertainty", "inductive_bias", "network_width"}
 LONGEST |= {"uci_benchmark", "uniform_ranks"}
-LONGEST |= {"averaging", "overconfidence"}
+LONGEST |= {"averaging", "overconfidence", "overfitting", "scaling_laws", "stepped_spectrum"}
 # These compute for longer than they compile.
 OPTIMISED = LONGEST | {"random_labels", "verdicts"}
 PAGES = [
