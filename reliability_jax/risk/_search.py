@@ -63,7 +63,7 @@ def _best_ridges(problem: Problem, *values: jax.Array) -> tuple[jax.Array, jax.A
 
     def slopes(y: jax.Array) -> jax.Array:
         points: _Point = lax.map(partial(_risks, problem, scales), y)
-        return jnp.diagonal(points.slope)
+        return jnp.stack([points.slope[0, 0], points.slope[1, 1]])
 
     root = implicit_root(slopes, jnp.where(inside, y, high))
     id_ridge, ood_ridge = jnp.where(inside, jnp.exp(root), jnp.exp(y))

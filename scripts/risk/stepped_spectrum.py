@@ -1,5 +1,7 @@
 """At a step in the spectrum, the large-size limit is far off, and the exact mean is not."""
 
+from typing import Any
+
 import jax
 import numpy as np
 from _designs import simulate
@@ -16,7 +18,7 @@ TITLES = ["Squared bias", "Variance, at unit noise"]
 
 def formulas(n: jax.Array) -> dict[str, jax.Array]:
     """The two terms of the minimum-norm fit, by each route."""
-    routes = {"exact": rj.risk.expected, "limit": rj.risk.asymptotic}
+    routes: dict[str, Any] = {"exact": rj.risk.expected, "limit": rj.risk.asymptotic}
     risks = {
         name: route(n, D, 0.0, noise_std=1.0, spectrum=SPECTRUM, theta=THETA)
         for name, route in routes.items()

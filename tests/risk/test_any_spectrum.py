@@ -90,7 +90,8 @@ def test_infinite_means_follow_the_rank():
         risk = cell(n, 0, cov=np.diag(2 * SPECTRUM))
         assert np.isinf(risk["variance"]) == np.isinf(risk["gap"]) == (abs(n - 9) <= 1)
         assert np.isinf(risk["id_predictive_variance"]) == (n <= 10)
-        assert np.isfinite(risk["squared_bias"]) and risk["ood_predictive_variance"] == np.inf
+        assert np.isfinite(risk["squared_bias"])
+        assert risk["ood_predictive_variance"] == np.inf
     assert cell(11, 0)["variance"] == pytest.approx(0.25 * 9 / (11 - 9 - 1), rel=1e-7)
     assert cell(1, 0, np.zeros(D))["id_risk"] == 0
 
