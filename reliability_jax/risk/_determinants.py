@@ -2,12 +2,14 @@
 
 docs/methods.md derives the triple integral, and the scaled form that is computed here. Two of its
 variables are real, q = q_0 x, and share their nodes. The third is t = t_0 z on a circle, with
-t_0 = 1 / kappa. Tables have the axes (z, x, features), in this order.
+t_0 = 1 / kappa. Nodes of z come in arcs, and those of x in blocks. A table for one arc and one
+block has the axes (z, x, features), in this order.
 """
 
+from collections.abc import Callable
 from functools import partial
 from operator import itemgetter
-from typing import NamedTuple, cast
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -15,21 +17,14 @@ import numpy as np
 import scipy.special
 from jax import lax
 
-from reliability_jax._numerics.checks import DType
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.typed import map_leaves
-from reliability_jax.risk._means import (
-    BLOCK,
-    MOST_NODES,
-    Grid,
-    Means,
-    Signal,
-    block_of,
-    joined,
-    placed,
-    summed,
-)
+from reliability_jax.risk._means import Blocks, Grid, Means, Signal, joined, summed
 from reliability_jax.risk._nodes import Saddle, Shares, Window, depth, log_density, saddle, window
+
+T = TypeVar("T")
+
+_ARCS = 2
 
 
 class _Plan(NamedTuple):
@@ -68,15 +63,28 @@ class _Weights(NamedTuple):
     """The integrand, summed over the variables that a feature's own factors lack. Z is 1."""
 
     circle: jax.Array  # (z,): v
-    whole: jax.Array  # (z,): with the bracket
+    whole: jax.Array  # (z,): with the bracket. It is free of x, so only the first block has it
     single: jax.Array  # (z, x): for a function of one q, times L at the other
     pair: jax.Array  # (x,): beta(x_1) beta(x_2) integrates to the sum of this times beta(x)
 
-    def block(self, start: jax.Array) -> "_Weights":
-        """The part of one block. The first also takes the part that is free of x."""
-        whole = jnp.where(start == 0, self.whole, 0)
-        return _Weights(
-            self.circle, whole, block_of(self.single, start), block_of(self.pair, start)
+
+class _Nodes(NamedTuple):
+    """`_Sums` and `_Weights` for all the nodes have the leading axes (arcs, blocks)."""
+
+    arcs: Blocks
+    circle: _Circle
+    grid: Grid
+
+    def each(self, fn: Callable[[_Circle, jax.Array], T]) -> T:
+        """`fn(arc, y)` for each arc and block."""
+        blocks, y = self.grid.blocks, self.grid.y
+        return self.arcs.each(lambda arc: blocks.each(partial(fn, arc), y), self.circle)
+
+    def total(self, fn: Callable[..., T], *weights: _Weights) -> T:
+        """The sum of `fn(arc, y, *weights)` over them."""
+        blocks, y = self.grid.blocks, self.grid.y
+        return self.arcs.total(
+            lambda arc, *own: blocks.total(partial(fn, arc), y, *own), self.circle, *weights
         )
 
 
@@ -98,7 +106,7 @@ def means(
 ) -> Means:
     """At ridge 0, the rank must not be n or n - 1. If `infinite`, the variance has no meaning."""
     plan = _plan(*lax.stop_gradient((n, ridge, spectrum, infinite)))
-    grid, circle = Grid.over(plan.window), _circle(plan.curvature)
+    nodes = _Nodes(*_circle(plan.curvature), Grid.over(plan.window))
     kappa, slack = _following(plan, ridge)
     features = _Features(Shares.of(spectrum, kappa), Shares.of(spectrum, kappa / plan.ratio))
 
@@ -109,35 +117,39 @@ def means(
 
     moved = _Features(*map(shrinking, features))
 
-    sums, moved_sums = grid.total(partial(_block_sums, circle, grid, features, moved))
+    def sums_and_slopes(arc: _Circle, y: jax.Array) -> tuple[_Sums, _Sums]:
+        def of_chunk(chunk: tuple[_Features, _Features]) -> tuple[_Sums, _Sums]:
+            sums, slopes = jax.jvp(partial(_sums, arc, y), (_filled(chunk[0]),), (chunk[1],))
+            return sums, slopes
 
-    weights_at = partial(_weights, circle, grid, n, plan.ratio, features)
+        return summed(of_chunk, (features, moved))
+
+    sums, moved_sums = nodes.each(sums_and_slopes)
+    weights_at = partial(_weights, nodes, n, plan.ratio, features)
     weights, linear = jax.linearize(weights_at, slack, sums)
     no_move = map_leaves(jnp.zeros_like, sums)
     moves = map_leaves(lambda *both: jnp.stack(both), moved_sums, no_move)
     slopes = jax.vmap(linear)(jnp.array([0, 1], slack.dtype), moves)
     by_signal, by_slack = (map_leaves(itemgetter(index), slopes) for index in range(2))
 
-    def corrections(start: jax.Array) -> tuple[jax.Array, ...]:
-        correction = partial(_correction, circle, block_of(grid.y, start))
-        at, signal_move, slack_move = (each.block(start) for each in (weights, by_signal, by_slack))
+    def corrections(arc: _Circle, y: jax.Array, *weights: _Weights) -> tuple[jax.Array, ...]:
+        correction, (at, by_signal, by_slack) = partial(_correction, arc, y), weights
 
         def of_chunk(chunk: tuple[_Features, _Features]) -> tuple[jax.Array, ...]:
             own = _filled(chunk[0])
-            value, slope = jax.jvp(correction, (own, at), (chunk[1], signal_move))
-            return value, slope, jax.jvp(partial(correction, own), (at,), (slack_move,))[1]
+            value, slope = jax.jvp(correction, (own, at), (chunk[1], by_signal))
+            return value, slope, jax.jvp(partial(correction, own), (at,), (by_slack,))[1]
 
         return joined(of_chunk, (features, moved))
 
-    def coupled_bias(couplings: jax.Array, start: jax.Array) -> jax.Array:
-        y, at = block_of(grid.y, start), weights.block(start)
-        left, right = _divided_differences(circle, y, plan.ratio, features, at)
+    def coupled_bias(couplings: jax.Array, arc: _Circle, y: jax.Array, at: _Weights) -> jax.Array:
+        left, right = _divided_differences(arc, y, plan.ratio, features, at)
         return jnp.sum(matmul(left, couplings) * right)
 
-    rho, rho_by_signal, rho_by_slack = grid.total(corrections)
+    rho, rho_by_signal, rho_by_slack = nodes.total(corrections, weights, by_signal, by_slack)
     coupled = jnp.zeros_like(slack)
     if signal.couplings is not None:
-        coupled = grid.total(partial(coupled_bias, signal.couplings))
+        coupled = nodes.total(partial(coupled_bias, signal.couplings), weights)
 
     learned, missed = features.at_t
     null = spectrum + kappa == 0
@@ -159,14 +171,18 @@ def means(
     )
 
 
-def _circle(curvature: jax.Array) -> _Circle:
+def _circle(curvature: jax.Array) -> tuple[Blocks, _Circle]:
     """Of the midpoint rule's nodes, those nearest the positive axis, where v has its mass."""
     deepest = depth(curvature.dtype)
-    count = round(4 + 0.56 * deepest)
+    count = _ARCS * round(1 + 0.36 * deepest)
     # The rule takes powers of t that differ by its number of points for the same.
     points = jnp.maximum(jnp.ceil(7 + jnp.sqrt(2.5 * deepest * curvature)), 2 * count)
     angles = jnp.pi * (2 * jnp.arange(count, dtype=curvature.dtype) + 1) / points
-    return _Circle(angles, lax.complex(-2 * jnp.sin(angles / 2) ** 2, jnp.sin(angles)))
+    angles = angles.reshape(_ARCS, -1)
+    step = lax.complex(-2 * jnp.sin(angles / 2) ** 2, jnp.sin(angles))
+    # |v| is at most exp(curvature Re(z - 1)).
+    needed = jnp.sum(curvature * step[:, 0].real > -deepest - 1)
+    return Blocks.first(needed, _ARCS), _Circle(angles, step)
 
 
 def _following(plan: _Plan, ridge: jax.Array) -> Saddle:
@@ -220,23 +236,6 @@ def _times_real(values: jax.Array, real: jax.Array) -> jax.Array:
     return _unstacked(matmul(_stacked(values), real))
 
 
-def _block_sums(
-    circle: _Circle, grid: Grid, features: _Features, moved: _Features, start: jax.Array
-) -> tuple[_Sums, _Sums]:
-    """One block's part of the sums, and of their slopes."""
-
-    def of_chunk(chunk: tuple[_Features, _Features]) -> tuple[_Sums, _Sums]:
-        sums_of = partial(_sums, circle, block_of(grid.y, start))
-        return cast(tuple[_Sums, _Sums], jax.jvp(sums_of, (_filled(chunk[0]),), (chunk[1],)))
-
-    def in_place(sums: _Sums) -> _Sums:
-        log_v, *by_node = sums
-        return _Sums(jnp.where(start == 0, log_v, 0), *(placed(each, start) for each in by_node))
-
-    sums, slopes = summed(of_chunk, (features, moved))
-    return in_place(sums), in_place(slopes)
-
-
 def _sums(circle: _Circle, y: jax.Array, features: _Features) -> _Sums:
     at_t, at_q = features
     step, lesser = circle.step[:, None], at_t.lesser[None]
@@ -250,40 +249,49 @@ def _sums(circle: _Circle, y: jax.Array, features: _Features) -> _Sums:
 
 
 def _weights(
-    circle: _Circle,
-    grid: Grid,
+    nodes: _Nodes,
     n: jax.Array,
     ratio: jax.Array,
     features: _Features,
     slack: jax.Array,
     sums: _Sums,
 ) -> _Weights:
-    y = grid.y
-    m = grid.width * jnp.exp(
-        log_density(n, ratio * slack, features.at_q.large_count, sums.log_m, y)
+    """Here arrays have the axes (arcs, blocks, z, x), with 1 for any that they lack."""
+    (angles, step), (blocks, y, width) = nodes.circle, nodes.grid
+    m = width * jnp.exp(log_density(n, ratio * slack, features.at_q.large_count, sums.log_m[0], y))
+    turns = (features.at_t.large_count - (n - 2)) * angles
+    v = jnp.exp(sums.log_v[:, 0] + slack * step + 1j * turns)
+    v = jnp.where(nodes.arcs.used[:, None], v, 0)[:, None, :, None]
+    weighted = m[None, :, None] * (slack + sums.linear)
+    rows = weighted.swapaxes(1, 2).reshape(angles.size, y.size)
+
+    def over_the_other(own: jax.Array, block: jax.Array) -> tuple[jax.Array, jax.Array]:
+        signs, own, other = _signs(block, y), own[None], y.reshape(-1, 1)
+        apart = own - other
+        gap = jnp.sign(apart) * jnp.exp(jnp.maximum(own, other)) * -jnp.expm1(-abs(apart))
+        return _times_real(rows, signs * gap).reshape(*angles.shape, -1), matmul(m.ravel(), signs)
+
+    others, signed = blocks.each(over_the_other, y, jnp.arange(len(y)))
+    others, pair = others.swapaxes(0, 1), (2 * jnp.expm1(y) * m * signed)[None, :, None]
+    whole = v * jnp.sum(weighted * others - pair * sums.square, axis=(1, 3), keepdims=True)
+    total, first = whole.real.sum(), (jnp.arange(len(y)) == 0)[None, :, None, None]
+
+    def spread(values: jax.Array, over: int) -> jax.Array:
+        return lax.index_in_dim(jnp.broadcast_to(values, others.shape), 0, over, keepdims=False)
+
+    return _Weights(
+        circle=spread(v / total, 3),
+        whole=spread(jnp.where(first, whole / total, 0), 3),
+        single=2 * v / total * m[None, :, None] * others,
+        pair=spread(pair, 2),
     )
-    turns = (features.at_t.large_count - (n - 2)) * circle.angles
-    v = jnp.exp(sums.log_v + slack * circle.step + 1j * turns)
-    weighted = m[None] * (slack + sums.linear)
-
-    def over_the_other(start: jax.Array) -> tuple[jax.Array, jax.Array]:
-        signs, own = _signs(start, y.dtype), block_of(y, start)[None]
-        apart = own - y[:, None]
-        gap = jnp.sign(apart) * jnp.exp(jnp.maximum(own, y[:, None])) * -jnp.expm1(-abs(apart))
-        return placed(_times_real(weighted, signs * gap), start), placed(matmul(m, signs), start)
-
-    others, signed = grid.total(over_the_other)
-    pair = 2 * jnp.expm1(y) * m * signed
-    whole = v * jnp.sum(weighted * others - pair[None] * sums.square, axis=1)
-    total = whole.real.sum()
-    return _Weights(v / total, whole / total, 2 * (v / total)[:, None] * m[None] * others, pair)
 
 
-def _signs(start: jax.Array, dtype: DType) -> jax.Array:
+def _signs(block: jax.Array, y: jax.Array) -> jax.Array:
     """The sign of a block's x less each x, in a form that keeps the convergence exponential."""
-    lags = np.arange(1 - MOST_NODES, MOST_NODES)
-    values = jnp.asarray(2 / np.pi * scipy.special.sici(np.pi * lags)[0], dtype)
-    return values[start + jnp.arange(BLOCK)[None] - jnp.arange(MOST_NODES)[:, None] - lags[0]]
+    lags, size = np.arange(1 - y.size, y.size), y.shape[1]
+    values = jnp.asarray(2 / np.pi * scipy.special.sici(np.pi * lags)[0], y.dtype)
+    return values[block * size + jnp.arange(size)[None] - jnp.arange(y.size)[:, None] - lags[0]]
 
 
 def _correction(circle: _Circle, y: jax.Array, features: _Features, weights: _Weights) -> jax.Array:

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from reliability_jax._numerics.maps import even_chunk, largest_in_batch
-from reliability_jax._numerics.memory import for_device, on_cpu
+from reliability_jax._numerics.memory import for_device
 from reliability_jax._numerics.typed import PyTree, jit, map_leaves
 from reliability_jax.risk._nodes import Window
 
@@ -16,8 +16,7 @@ T = TypeVar("T")
 
 # Most cells need one block of nodes. Heavy tails, near d = n or with very few rows, need more.
 BLOCK, _MOST_BLOCKS = 32, 20
-MOST_NODES = BLOCK * _MOST_BLOCKS
-_CPU_CHUNK, _CHUNK = 2**10, 2**14  # features; a CPU's tables then stay in its cache
+_CHUNK = 2**13  # features. With fewer, waking a second core costs more than it gains
 
 
 class Signal(NamedTuple):
@@ -41,49 +40,64 @@ class Means(NamedTuple):
     misfit: jax.Array  # the relative error in an identity that the exact means satisfy
 
 
-class Grid(NamedTuple):
-    """Even nodes over a window. One program serves all windows, and skips the blocks not in use."""
+class Blocks(NamedTuple):
+    """Nodes come as `(blocks, size)`. One program serves all cells, and skips the unused blocks."""
 
-    blocks: jax.Array
-    y: jax.Array  # `(MOST_NODES,)`; 0 where not in use
+    used: jax.Array  # `(blocks,)`; the same for a whole `vmap`
+
+    @classmethod
+    def first(cls, needed: jax.Array, most: int) -> "Blocks":
+        """The first `needed` of `most`."""
+        return cls(jnp.arange(most) < largest_in_batch(needed.astype(int)))
+
+    def each(self, fn: Callable[..., T], *arrays: PyTree) -> T:
+        """`fn` of each block of the arrays, stacked. An unused block gives zeros."""
+        fn, zeros = _with_zeros(fn, arrays)
+
+        @jax.checkpoint
+        def one(block: tuple[jax.Array, PyTree]) -> T:
+            return cast(T, lax.cond(block[0], lambda: fn(*block[1]), lambda: zeros))
+
+        return cast(T, lax.map(one, (self.used, arrays)))
+
+    def total(self, fn: Callable[..., T], *arrays: PyTree) -> T:
+        """The sum of `each`, without holding its terms."""
+        fn, zeros = _with_zeros(fn, arrays)
+
+        @jax.checkpoint
+        def add(sums: T, block: tuple[jax.Array, PyTree]) -> tuple[T, None]:
+            def more() -> T:
+                return map_leaves(jnp.add, sums, fn(*block[1]))
+
+            return lax.cond(block[0], more, lambda: sums), None
+
+        return cast(T, lax.scan(add, zeros, (self.used, arrays))[0])
+
+
+def _with_zeros(fn: Callable[..., T], arrays: PyTree) -> tuple[Callable[..., T], T]:
+    fn = jit(fn)  # one trace serves the shapes and the loop
+    shapes: T = jax.eval_shape(fn, *map_leaves(lambda x: x[0], arrays))
+    return fn, map_leaves(jnp.zeros_like, shapes)
+
+
+class Grid(NamedTuple):
+    """Even nodes over a window."""
+
+    blocks: Blocks
+    y: jax.Array  # 0 where not in use
     width: jax.Array  # the step, or 0 where not in use; NaN if the window needs more nodes
 
     @classmethod
     def over(cls, window: Window) -> "Grid":
         """With as few blocks as the window allows."""
-        fits = window.nodes <= MOST_NODES
-        blocks = largest_in_batch(jnp.where(fits, jnp.ceil(window.nodes / BLOCK), 1).astype(int))
-        index = jnp.arange(MOST_NODES, dtype=window.low.dtype)
-        count = (blocks * BLOCK).astype(index.dtype)
-        step, used = (window.high - window.low) / (count - 1), index < count
+        needed, dtype = jnp.ceil(window.nodes / BLOCK), window.low.dtype
+        fits = needed <= _MOST_BLOCKS
+        blocks = Blocks.first(jnp.where(fits, needed, 1), _MOST_BLOCKS)
+        step = (window.high - window.low) / (BLOCK * blocks.used.sum(dtype=dtype) - 1)
+        index = jnp.arange(_MOST_BLOCKS * BLOCK, dtype=dtype).reshape(-1, BLOCK)
+        used = jnp.broadcast_to(blocks.used[:, None], index.shape)
         y = jnp.where(used, window.low + step * index, 0)
         return cls(blocks, y, jnp.where(fits, jnp.where(used, step, 0), jnp.nan))
-
-    def total(self, fn: Callable[[jax.Array], T]) -> T:
-        """The sum of `fn(start)` over the blocks in use, which begin at the node `start`."""
-        fn = jit(fn)  # one trace serves the shapes and the loop
-
-        @jax.checkpoint
-        def add(sums: T, block: jax.Array) -> tuple[T, None]:
-            def more() -> T:
-                return map_leaves(jnp.add, sums, fn(block * BLOCK))
-
-            return lax.cond(block < self.blocks, more, lambda: sums), None
-
-        blocks = jnp.arange(_MOST_BLOCKS)
-        zeros = map_leaves(jnp.zeros_like, jax.eval_shape(fn, blocks[0]))
-        return cast(T, lax.scan(add, zeros, blocks)[0])
-
-
-def block_of(values: jax.Array, start: jax.Array) -> jax.Array:
-    """One block of the nodes, which are on the last axis."""
-    return lax.dynamic_slice_in_dim(values, start, BLOCK, values.ndim - 1)
-
-
-def placed(block: jax.Array, start: jax.Array) -> jax.Array:
-    """Undo `block_of`, with zeros at the other nodes."""
-    zeros = jnp.zeros((*block.shape[:-1], MOST_NODES), block.dtype)
-    return lax.dynamic_update_slice_in_dim(zeros, block, start, block.ndim - 1)
 
 
 def summed(fn: Callable[[PyTree], T], features: PyTree) -> T:
@@ -100,6 +114,6 @@ def joined(fn: Callable[[PyTree], T], features: PyTree) -> T:
 def _over_chunks(fn: Callable[[PyTree], T], features: PyTree) -> T:
     """The last chunk is filled up with zeros. Derivatives work each chunk's tables out again."""
     d = len(jax.tree.leaves(features)[0])
-    size = even_chunk(d, _CPU_CHUNK if on_cpu() else for_device(_CHUNK))
+    size = even_chunk(d, for_device(_CHUNK))
     chunks = map_leaves(lambda x: jnp.pad(x, (0, -d % size)).reshape(-1, size), features)
     return cast(T, lax.map(jax.checkpoint(fn), chunks))

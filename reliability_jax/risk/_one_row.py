@@ -11,7 +11,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from reliability_jax._numerics.linalg import matmul
-from reliability_jax.risk._means import Grid, Means, Signal, block_of, joined, summed
+from reliability_jax.risk._means import Grid, Means, Signal, joined, summed
 from reliability_jax.risk._nodes import Shares, window
 
 
@@ -33,8 +33,8 @@ def means(ridge: jax.Array, spectrum: jax.Array, signal: Signal, infinite: jax.A
     largest = jnp.argmax(spectrum)
     features = spectrum, signal.energy, jnp.arange(len(spectrum)) == largest
 
-    def of_block(start: jax.Array) -> Means:
-        q = jnp.exp(block_of(grid.y, start)) / scale
+    def of_block(y: jax.Array, width: jax.Array) -> Means:
+        q = jnp.exp(y) / scale
 
         def tilted(spectrum: jax.Array) -> jax.Array:
             scaled = q[:, None] * spectrum[None]
@@ -47,7 +47,7 @@ def means(ridge: jax.Array, spectrum: jax.Array, signal: Signal, infinite: jax.A
             return _Sums(logs, w.sum(axis=1), (w * w).sum(axis=1), matmul(w, energy))
 
         sums, top_w = summed(sums_of, features), tilted(spectrum[largest][None])
-        over_n = block_of(grid.width, start) / 2 * jnp.exp(-(ridge * q + sums.logs) / 2)
+        over_n = width / 2 * jnp.exp(-(ridge * q + sums.logs) / 2)
         over_square = over_n / 2
 
         def means_of(chunk: tuple[jax.Array, ...]) -> tuple[jax.Array, ...]:
@@ -74,5 +74,5 @@ def means(ridge: jax.Array, spectrum: jax.Array, signal: Signal, infinite: jax.A
             coupled = jnp.sum(matmul(2 * missed - one, signal.couplings)) + 2 * both
         return Means(missed, bias, variance, missed, ridge, fitted.sum(), coupled, one)
 
-    total = grid.total(of_block)
+    total = grid.blocks.total(of_block, grid.y, grid.width)
     return total._replace(divisor=ridge, misfit=abs(total.misfit - 1))

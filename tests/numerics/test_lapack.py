@@ -98,10 +98,14 @@ def evidence(x):
     return sum(fit.log_evidence for fit in fits)
 run = jax.jit(jax.vmap(jax.grad(evidence)))
 assert all(np.isfinite(run(x)).all() for _ in range(20))
+def factorised(key):
+    basis, triangle = jax.numpy.linalg.qr(jax.random.normal(key, (500, 40)))
+    return basis.sum() + jax.scipy.linalg.solve_triangular(triangle, np.eye(40)).sum()
+rj.sweep.grid(factorised, {}, key=jax.random.key(0), repeats=400)
 """
 
 
 @pytest.mark.slow
-def test_three_batches_of_fits_side_by_side_end_with_two_threads():
+def test_batches_of_fits_and_a_sweeps_own_factorisations_end_with_two_threads():
     environment = os.environ | {"PJRT_NPROC": "2"}
     subprocess.run([sys.executable, "-c", SIDE_BY_SIDE], env=environment, timeout=300, check=True)
