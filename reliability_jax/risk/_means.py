@@ -71,7 +71,7 @@ class Blocks(NamedTuple):
 
             return lax.cond(block[0], more, lambda: sums), None
 
-        return cast(T, lax.scan(add, zeros, (self.used, arrays))[0])
+        return lax.scan(add, zeros, (self.used, arrays))[0]
 
 
 def _with_zeros(fn: Callable[..., T], arrays: PyTree) -> tuple[Callable[..., T], T]:
