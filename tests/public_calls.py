@@ -66,7 +66,7 @@ class Data(NamedTuple):
 # By public name: a function of a key and the data, and whether it has a gradient.
 CALLS = {}
 # A forward pass takes the precision of whoever calls it.
-MAY_ROUND = ("bnn.mlp", "bnn.cnn")
+MAY_ROUND = ("bnn.mlp", "bnn.cnn", "bnn.resnet")
 
 
 def add(package, names, call, *, gradient=True):
@@ -248,6 +248,7 @@ add("bnn", "single ensemble dropout vi laplace", training(), gradient=False)
 add("bnn", "mcmc sgmcmc", training(**_SHORT, thin=1), gradient=False)
 add("bnn", "mlp", lambda f, k, d: forward(f(2, [3], dropout=0.1), k, d.X))
 add("bnn", "cnn", lambda f, k, d: forward(f(2, [2], [3]), k, d.images))
+add("bnn", "resnet", lambda f, k, d: forward(f(2, [1], 2), k, d.images))
 
 add("attacks", "fgsm", lambda f, k, d: f(*d.classifier, eps=d.scale), gradient=False)
 add("attacks", "pgd", lambda f, k, d: f(k, *d.classifier, eps=d.scale, steps=2), gradient=False)

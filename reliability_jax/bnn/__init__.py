@@ -13,6 +13,7 @@ from reliability_jax.bnn._likelihoods import Categorical, Gaussian, Heteroscedas
 from reliability_jax.bnn._network import Network
 from reliability_jax.bnn._points import dropout, ensemble, single
 from reliability_jax.bnn._problem import Training
+from reliability_jax.bnn._resnet import resnet
 from reliability_jax.bnn._samplers import SamplerInfo, mcmc, sgmcmc
 from reliability_jax.bnn._training import TrainingInfo
 from reliability_jax.bnn._vi import MeanField, vi
@@ -38,6 +39,7 @@ __all__ = [
     "laplace",
     "mcmc",
     "mlp",
+    "resnet",
     "sgmcmc",
     "single",
     "vi",

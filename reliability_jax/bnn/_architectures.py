@@ -78,12 +78,14 @@ def _network(
         activation,
     )
     names = "dropout", "input_dropout"
-    checked = [
-        checks.checked_scalar(name, rate, _RATE, checks.float_dtype(rate))
-        for name, rate in zip(names, rates, strict=True)
-    ]
-    used = (rate if checks.is_traced(rate) or np.asarray(rate) > 0 else None for rate in checked)
+    used = (checked_rate(name, rate) for name, rate in zip(names, rates, strict=True))
     return Network(Partial(_init, layers), Partial(_apply, layers, *used))
+
+
+def checked_rate(name: str, rate: Numbers) -> jax.Array | None:
+    """A share to drop, or None if it is known to be 0."""
+    share = checks.checked_scalar(name, rate, _RATE, checks.float_dtype(rate))
+    return share if checks.is_traced(share) or np.asarray(share) > 0 else None
 
 
 @jax.tree_util.register_static
@@ -97,7 +99,7 @@ class _Layers:
 
 def _init(layers: _Layers, key: jax.Array, x: jax.Array) -> tuple[PyTree, None]:
     shapes: dict[str, tuple[int, ...]] = {}
-    size = _as_images(x).shape[1:] if layers.channels else x.shape[1:]
+    size = as_images(x).shape[1:] if layers.channels else x.shape[1:]
     for index, count in enumerate(layers.channels):
         shapes[f"conv_{index}"] = (3, 3, size[2], count)
         size = (size[0] // 2, size[1] // 2, count)
@@ -136,21 +138,23 @@ def _apply(
     for index in range(len(layers.channels)):
         layer, order = params[f"conv_{index}"], ("NHWC", "HWIO", "NHWC")
         h = lax.conv_general_dilated(
-            _as_images(h), layer["kernel"], (1, 1), "SAME", dimension_numbers=order
+            as_images(h), layer["kernel"], (1, 1), "SAME", dimension_numbers=order
         )
         h = seen(f"conv_{index}", _pooled(layers.activation(h + layer["bias"][None, None, None])))
-    h = _dropped(h.reshape(len(h), -1), input_rate, key, 0)
+    h = dropped(h.reshape(len(h), -1), input_rate, key, 0)
     for index in range(len(layers.hidden)):
-        h = seen(f"hidden_{index}", layers.activation(_dense(params[f"hidden_{index}"], h)))
-        h = _dropped(h, rate, key, index + 1)
-    return _dense(params["output"], h), state
+        h = seen(f"hidden_{index}", layers.activation(dense(params[f"hidden_{index}"], h)))
+        h = dropped(h, rate, key, index + 1)
+    return dense(params["output"], h), state
 
 
-def _dense(layer: dict[str, jax.Array], h: jax.Array) -> jax.Array:
+def dense(layer: dict[str, jax.Array], h: jax.Array) -> jax.Array:
+    """A kernel, and then a bias."""
     return h @ layer["kernel"] + layer["bias"][None]
 
 
-def _as_images(x: jax.Array) -> jax.Array:
+def as_images(x: jax.Array) -> jax.Array:
+    """With an axis of channels, even if they are grey."""
     if x.ndim not in (3, 4):
         raise InputError(f"images must have shape (rows, height, width[, channels]), not {x.shape}")
     return x.reshape(*x.shape[:3], -1)
@@ -161,7 +165,8 @@ def _pooled(h: jax.Array) -> jax.Array:
     return h[:, : 2 * height, : 2 * width].reshape(rows, height, 2, width, 2, channels).mean((2, 4))
 
 
-def _dropped(h: jax.Array, rate: jax.Array | None, key: Key, layer: int) -> jax.Array:
+def dropped(h: jax.Array, rate: jax.Array | None, key: Key, layer: int) -> jax.Array:
+    """Dropout, with a mask of this layer's own."""
     if rate is None or key is None:
         return h
     # Two coins from each word, since drawing them is the dearest part of a small network's step.

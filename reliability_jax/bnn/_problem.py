@@ -30,6 +30,7 @@ from reliability_jax.bnn._network import (
     run,
     tapped,
 )
+from reliability_jax.bnn._resnet import as_transformed
 from reliability_jax.joint import LogJoint
 
 Transform = Callable[..., Batch | tuple[jax.Array, jax.Array]]
@@ -168,7 +169,8 @@ class Problem:
         def outputs_fn(x: jax.Array, tap: Tap | None = None) -> jax.Array:
             return run(self.in_training(tap), params, state, x, None, False)[0]
 
-        new, rows = Batch.of(self.transform(key, batch.x, batch.y, outputs_fn)), len(batch.x)
+        x = as_transformed(self.network, batch.x)
+        new, rows = Batch.of(self.transform(key, x, batch.y, outputs_fn)), len(batch.x)
         if len(new.x) != rows:
             raise InputError(f"transform must keep the batch's {rows} rows, but gives {len(new.x)}")
         out = jax.eval_shape(outputs_fn, new.x)
