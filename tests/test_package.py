@@ -16,6 +16,8 @@ LONGEST |= {"uci_benchmark", "uniform_ranks"}
 LONGEST |= {"averaging", "overconfidence", "overfitting", "scaling_laws", "stepped_spectrum"}
 # These compute for longer than they compile.
 OPTIMISED = LONGEST | {"random_labels", "verdicts"}
+# Other tests hold these pages' models and methods to exact answers.
+LONGEST_PAGES = {"gallery", "tutorial-coverage", "tutorial-prior"}
 PAGES = [
     page
     for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
@@ -37,7 +39,7 @@ assert all(jax.config.values[name] == value for name, value in before.items())
 
 
 def marked(path):
-    marks = [(pytest.mark.exhaustive, LONGEST), (pytest.mark.optimised, OPTIMISED)]
+    marks = [(pytest.mark.exhaustive, LONGEST | LONGEST_PAGES), (pytest.mark.optimised, OPTIMISED)]
     return pytest.param(path, marks=[mark for mark, names in marks if path.stem in names])
 
 

@@ -15,6 +15,8 @@ EDGES = ("io.", "report.", "studies.", "sweep.", "testing.")
 ON_THE_HOST = {"pytree", "static", "infer.summary", "bnn.from_flax", "bnn.from_equinox"}
 # Adaptation blows a rounding of float32 up into another chain, so there only shapes and NaN count.
 CHAOTIC = {"infer.hmc", "infer.nuts", "infer.mclmc", "infer.smc", "bnn.mcmc"}
+# The longest to compile by far. CI still lowers them, and holds them to exact posteriors.
+LONGEST = {"infer.mclmc", "bnn.mcmc"}
 
 
 @pytest.fixture(autouse=True)
@@ -36,7 +38,7 @@ def cases():
     """CI takes one precision of each function: the default, unless it compares no values."""
     for name in CALLS:
         first, second = (np.float64, np.float32) if name in CHAOTIC else (np.float32, np.float64)
-        yield name, first
+        yield pytest.param(name, first, marks=[pytest.mark.exhaustive] * (name in LONGEST))
         yield pytest.param(name, second, marks=pytest.mark.exhaustive)
 
 

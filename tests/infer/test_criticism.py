@@ -106,6 +106,7 @@ def test_compare_measures_a_known_error():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.optimised
 def test_simulation_based_calibration_passes_nuts_and_rejects_mean_field():
     study = partial(rj.studies.simulation_based_calibration, KEY, regression()[0], trials=300)

@@ -32,7 +32,8 @@ def test_the_centred_eight_schools_are_flagged(data_folder):
 
 @pytest.mark.optimised
 @pytest.mark.parametrize(
-    "method", ["importance", "sghmc", pytest.param("sgld", marks=pytest.mark.exhaustive)]
+    "method",
+    ["importance", *(pytest.param(m, marks=pytest.mark.exhaustive) for m in ("sghmc", "sgld"))],
 )
 def test_the_eight_schools_are_right_although_their_mode_is_far_away(method, data_folder):
     joint, reference = load(data_folder, "eight_schools_noncentered")
