@@ -1,6 +1,5 @@
 """Part a fit from its network and likelihood, which no file holds, and know them again."""
 
-import math
 from collections.abc import Sequence
 from typing import TypeVar
 
@@ -16,25 +15,16 @@ from reliability_jax.bnn._network import Network
 
 T = TypeVar("T")
 Named = dict[str, jax.Array]
-# The shape of one row of inputs, and the name of its dtype.
-Row = tuple[tuple[int, ...], str]
 
 
 @pytree
 class Fingerprint:
-    """The numbers bound to a network and to a likelihood, and what the two make of some `rows`."""
+    """The numbers bound to a network and to a likelihood, and what the two make of made-up rows."""
 
     network: Named
     likelihood: Named
     probes: Named
     likelihood_name: str = static()
-
-
-def rows(row: Row) -> jax.Array:
-    """A few fixed inputs: numbers of both signs, or for tokens 0 and 1."""
-    shape, dtype = (4, *row[0]), jax.dtypes.canonicalize_dtype(row[1])
-    waves = 2 * np.sin(1 + np.arange(math.prod(shape))).reshape(shape)
-    return jnp.asarray(waves if jnp.issubdtype(dtype, jnp.floating) else waves > 0, dtype)
 
 
 def named(tree: PyTree) -> Named:

@@ -19,6 +19,7 @@ from reliability_jax._numerics.maps import sum_chunks
 from reliability_jax._numerics.memory import default_batch_size, for_device
 from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.typed import PyTree, vmap
+from reliability_jax.bnn._inputs import take
 from reliability_jax.bnn._last_layer import LastLayer
 from reliability_jax.bnn._likelihoods import Information, class_count
 from reliability_jax.bnn._network import of_row, outputs
@@ -101,7 +102,7 @@ def gauss_newton(
         return (jnp.sum(roots**2, axis=0) if form == "diagonal" else matmul(roots.T, roots),)
 
     data = problem.x, problem.y, problem.shown
-    one_row = jax.make_jaxpr(of_last_layer if layer else roots_of)(*(part[0] for part in data))
+    one_row = jax.make_jaxpr(of_last_layer if layer else roots_of)(*take(data, 0))
     size = min(default_batch_size(one_row), for_device(1024))
     total, *second = sum_chunks(jax.checkpoint(sums), *data, size=size)
     if form == "diagonal":

@@ -18,10 +18,11 @@ from reliability_jax._numerics.maps import map_axes, map_bounded
 from reliability_jax._numerics.pytree import pytree, static
 from reliability_jax._numerics.typed import PyTree, jit, map_leaves
 from reliability_jax.bnn import _code
-from reliability_jax.bnn._code import Fingerprint, Row, named
+from reliability_jax.bnn._code import Fingerprint, named
+from reliability_jax.bnn._inputs import Inputs, Row, checked_inputs, made_up, row_count, row_of
 from reliability_jax.bnn._likelihoods import Likelihood
 from reliability_jax.bnn._network import Apply, at_precision, checked_precision, outputs
-from reliability_jax.bnn._problem import Problem, Weights, checked_inputs, log_prior
+from reliability_jax.bnn._problem import Problem, Weights, log_prior
 from reliability_jax.bnn._training import TrainingInfo
 from reliability_jax.fit import Draws, Fit, Info, Status
 from reliability_jax.predictive import Mixture, Predictive, mix_members
@@ -70,7 +71,7 @@ class Fitted(Fit):
     ) -> Self:
         """With the subclass's own fields last."""
         code = problem.network.apply, problem.likelihood, None
-        row = problem.x.shape[1:], problem.x.dtype.name
+        row = row_of(problem.x)
         return cls(status.ok, status.problems, problem.prior_std, state, weights, *code, row, *own)
 
     @property
@@ -80,16 +81,16 @@ class Fitted(Fit):
 
     @overload
     def predict(
-        self, key: jax.Array, x: Numbers, *, draws: int = ..., precision: str = ...
+        self, key: jax.Array, x: Inputs, *, draws: int = ..., precision: str = ...
     ) -> Mixture: ...
     @overload
     def predict(
-        self, key: jax.Array, x: Numbers, *, draws: int = ..., collapse: bool, precision: str = ...
+        self, key: jax.Array, x: Inputs, *, draws: int = ..., collapse: bool, precision: str = ...
     ) -> Predictive: ...
     def predict(
         self,
         key: jax.Array,
-        x: Numbers,
+        x: Inputs,
         *,
         draws: int = 100,
         collapse: bool = False,
@@ -108,17 +109,17 @@ class Fitted(Fit):
         """
         count = checks.checked_count("draws", draws)
         fit = replace(self, _apply=at_precision(self._apply, checked_precision(precision)))
-        return _predict(key, fit, checked_inputs("x", x), count, bool(collapse))
+        return _predict(key, fit, checked_inputs("x", x, self._row), count, bool(collapse))
 
-    def predictive(self, key: jax.Array, x: Numbers) -> Predictive:
+    def predictive(self, key: jax.Array, x: Inputs) -> Predictive:
         """`predict`, with its defaults."""
         return self.predict(key, x)
 
-    def posterior_draws(self, key: jax.Array, x: Numbers, y: Numbers, draws: int) -> Draws:
+    def posterior_draws(self, key: jax.Array, x: Inputs, y: Numbers, draws: int) -> Draws:
         """The weights that vary by their paths, and any learned "noise". Leave hidden rows out."""
         if self.ok.ndim:
             raise InputError(f"the fit has the leading axes {self.ok.shape}: use jax.vmap")
-        x = checked_inputs("x", x)
+        x = checked_inputs("x", x, self._row)
         out = jax.eval_shape(lambda fit: fit._drawer(x)(jax.random.key(0), jnp.int32(0)).out, self)
         y = self._likelihood.checked_targets("y", checks.as_array(y), out)
         return Draws(*_draws(key, self, x, y, self._count(checks.checked_count("draws", draws))))
@@ -135,7 +136,7 @@ class Fitted(Fit):
         if known is None:
             raise InputError("the fit has its code already")
         network, likelihood = _code.network_and_likelihood(like, known)
-        params, state = jax.eval_shape(network.init, jax.random.key(0), _code.rows(self._row))
+        params, state = jax.eval_shape(network.init, jax.random.key(0), made_up(self._row))
         fit = self._converted(
             lambda saved: _code.restored("weights", saved, params, axes + self._member_axes),
             lambda saved: _code.restored("state", saved, state, axes + self._member_axes),
@@ -159,13 +160,13 @@ class Fitted(Fit):
 
     # The rest are for one fit.
 
-    def _drawer(self, x: jax.Array) -> Drawer:
+    def _drawer(self, x: Inputs) -> Drawer:
         raise NotImplementedError
 
     def _count(self, draws: int) -> int:
         return draws
 
-    def _members(self, x: jax.Array, draws: int) -> tuple[Member, int]:
+    def _members(self, x: Inputs, draws: int) -> tuple[Member, int]:
         drawer = self._drawer(x)
 
         def member(key: jax.Array, number: jax.Array) -> Predictive:
@@ -174,12 +175,12 @@ class Fitted(Fit):
 
         return member, self._count(draws)
 
-    def _probes(self, x: jax.Array) -> dict[str, jax.Array]:
+    def _probes(self, x: Inputs) -> dict[str, jax.Array]:
         """What the code makes of the first member."""
         first = (0,) * self._member_axes
         weights, state = map_leaves(lambda leaf: leaf[first], (self._weights, self.state))
         out = outputs(self._apply, weights.params, state, x)
-        ones = self._likelihood.log_prob(out, weights.noise, jnp.ones(len(x), int))
+        ones = self._likelihood.log_prob(out, weights.noise, jnp.ones(row_count(x), int))
         return {"outputs": out, "likelihood": ones}
 
 
@@ -205,7 +206,7 @@ class Members(Fitted):
         """From stacked weights, and a state for each member or for each equal run of them."""
         return Members._of(problem, Info.judged({}).status, weights, states, dropout)
 
-    def posterior_draws(self, key: jax.Array, x: Numbers, y: Numbers, draws: int) -> Draws:
+    def posterior_draws(self, key: jax.Array, x: Inputs, y: Numbers, draws: int) -> Draws:
         """A sampler's chains stay apart. Tempered ones are weighed towards the posterior itself."""
         params, rows, target = map_leaves(
             lambda leaf: leaf.reshape(self._chains or 1, -1, *leaf.shape[2:]),
@@ -219,7 +220,7 @@ class Members(Fitted):
         members = len(jax.tree.leaves(self._weights)[0])
         return members * math.ceil(draws / members) if self.dropout else members
 
-    def _drawer(self, x: jax.Array) -> Drawer:
+    def _drawer(self, x: Inputs) -> Drawer:
         members = self._count(1)
 
         def draw(key: jax.Array, number: jax.Array) -> Draw:
@@ -231,7 +232,7 @@ class Members(Fitted):
 
         return draw
 
-    def _probes(self, x: jax.Array) -> dict[str, jax.Array]:
+    def _probes(self, x: Inputs) -> dict[str, jax.Array]:
         if not self.dropout:
             return super()._probes(x)
         # Masks depend on JAX's settings, so only those made under the same ones are compared.
@@ -243,7 +244,7 @@ class Members(Fitted):
 @jit(static_argnums=(3, 4))
 @fast_convolutions
 @guarded
-def _predict(key: jax.Array, fits: Fitted, x: jax.Array, draws: int, collapse: bool) -> Predictive:
+def _predict(key: jax.Array, fits: Fitted, x: Inputs, draws: int, collapse: bool) -> Predictive:
     def one_fit(key: jax.Array, fit: Fitted) -> Predictive:
         member, count = fit._members(x, draws)
         members = mix_members(member, (jax.random.split(key, count), jnp.arange(count)), collapse)
@@ -257,7 +258,7 @@ def _predict(key: jax.Array, fits: Fitted, x: jax.Array, draws: int, collapse: b
 @fast_convolutions
 @guarded
 def _draws(
-    key: jax.Array, fit: Fitted, x: jax.Array, y: jax.Array, count: int
+    key: jax.Array, fit: Fitted, x: Inputs, y: jax.Array, count: int
 ) -> tuple[dict[str, jax.Array], jax.Array, jax.Array]:
     drawer = fit._drawer(x)
 
@@ -273,5 +274,5 @@ def _draws(
 
 @jit
 def _probes(fits: Fitted) -> dict[str, jax.Array]:
-    x = _code.rows(fits._row)
+    x = made_up(fits._row)
     return map_axes(partial(type(fits)._probes, x=x), fits.ok.ndim)(fits)

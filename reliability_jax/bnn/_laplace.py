@@ -156,7 +156,7 @@ def _fit(
 ) -> tuple[Laplace, TrainingInfo]:
     """Of all weights if there is no hint of a last layer, not even an empty one."""
     weights, state, info = fit_point(key, problem)
-    apply, row = problem.network.apply, problem.x[0]
+    apply, row = problem.network.apply, problem.row
     layer = None if hint is None else find_last_layer(apply, weights.params, state, row, hint)
     flat = ravel_pytree(weights.params if layer is None else layer.own)[0]
     if form is None:

@@ -12,8 +12,9 @@ from reliability_jax._numerics.linalg import full_precision
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.pytree import as_pytree, pytree, set_fields, static
 from reliability_jax._numerics.typed import PyTree
+from reliability_jax.bnn._inputs import Inputs, row_count, take
 
-Init: TypeAlias = Callable[[jax.Array, jax.Array], tuple[PyTree, PyTree]]
+Init: TypeAlias = Callable[[jax.Array, Inputs], tuple[PyTree, PyTree]]
 Apply: TypeAlias = Callable[..., tuple[jax.Array, PyTree]]
 Tap: TypeAlias = Callable[[str, jax.Array], jax.Array]
 # With None, dropout is off.
@@ -74,27 +75,24 @@ def checked_precision(precision: str) -> str:
 
 
 def run(
-    apply: Apply, params: PyTree, state: PyTree, x: jax.Array, key: Key, train: bool
+    apply: Apply, params: PyTree, state: PyTree, x: Inputs, key: Key, train: bool
 ) -> tuple[jax.Array, PyTree]:
     """`(rows, outputs)` and the new state."""
     with jax.numpy_rank_promotion("allow"):
         out, state = apply(params, state, x, key=key, train=train)
-    if out.ndim not in (1, 2) or len(out) != len(x):
-        raise InputError(f"for {len(x)} rows the network gives {out.shape}, not (rows, outputs)")
-    return out.reshape(len(x), -1), state
+    rows = row_count(x)
+    if out.ndim not in (1, 2) or len(out) != rows:
+        raise InputError(f"for {rows} rows the network gives {out.shape}, not (rows, outputs)")
+    return out.reshape(rows, -1), state
 
 
-def of_row(
-    apply: Apply, params: PyTree, state: PyTree, row: jax.Array, key: Key = None
-) -> jax.Array:
+def of_row(apply: Apply, params: PyTree, state: PyTree, row: Inputs, key: Key = None) -> jax.Array:
     """One row's outputs, outside training, and at full precision unless `at_precision` says."""
     with full_precision():
-        return run(apply, params, state, row[None], key, False)[0][0]
+        return run(apply, params, state, take(row, None), key, False)[0][0]
 
 
-def outputs(
-    apply: Apply, params: PyTree, state: PyTree, x: jax.Array, key: Key = None
-) -> jax.Array:
+def outputs(apply: Apply, params: PyTree, state: PyTree, x: Inputs, key: Key = None) -> jax.Array:
     """In chunks of rows. All rows share one dropout mask, so a key picks one whole function."""
     return map_bounded(lambda row: of_row(apply, params, state, row, key), x)
 

@@ -17,6 +17,7 @@ from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.typed import PyTree, jit, map_leaves
 from reliability_jax.augment import Batch
 from reliability_jax.bnn._fitted import Members
+from reliability_jax.bnn._inputs import Inputs, row_count, take
 from reliability_jax.bnn._likelihoods import Likelihood
 from reliability_jax.bnn._network import Network, of_row, run
 from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem
@@ -30,7 +31,7 @@ def single(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Numbers,
+    x: Inputs,
     y: Numbers,
     **training: Unpack[Training],
 ) -> tuple[Members, TrainingInfo]:
@@ -59,7 +60,7 @@ def ensemble(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Numbers,
+    x: Inputs,
     y: Numbers,
     *,
     members: int = 5,
@@ -91,7 +92,7 @@ def dropout(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Numbers,
+    x: Inputs,
     y: Numbers,
     *,
     members: int = 1,
@@ -118,7 +119,7 @@ def dropout(
 
 def _members_differ(problem: Problem) -> bool:
     """Whether the key can reach a member's first step."""
-    if problem.batch_size < len(problem.x):
+    if problem.batch_size < row_count(problem.x):
         return True
     program = jax.make_jaxpr(lambda key: _first_step(key, problem))(jax.random.key(0))
     return any(programs.walk(program, [frozenset({"key"})]))
@@ -137,7 +138,7 @@ def _first_step(key: jax.Array, problem: Problem) -> list[jax.Array]:
 def _draws_numbers(problem: Problem) -> bool:
     """Splitting a key, as the adapters do, draws none."""
     weights, state = jax.eval_shape(problem.start, jax.random.key(0))
-    arguments = problem.network.apply, weights.params, state, problem.x[0], jax.random.key(0)
+    arguments = problem.network.apply, weights.params, state, problem.row, jax.random.key(0)
     used = {step.primitive.name for step in programs.equations(jax.make_jaxpr(of_row)(*arguments))}
     return bool(used & {"random_bits", "random_gamma", "rng_bit_generator"})
 
@@ -145,7 +146,9 @@ def _draws_numbers(problem: Problem) -> bool:
 def _ignores_keys(problem: Problem, params: PyTree, state: PyTree) -> jax.Array:
     # Keys from plain seeds, since splitting one would take as long to compile as the rest.
     keys = jax.vmap(jax.random.key)(jnp.arange(_MASKS * _ROWS))
-    rows = problem.x[np.tile(np.linspace(0, len(problem.x) - 1, _ROWS, dtype=int), _MASKS)]
+    rows = take(
+        problem.x, np.tile(np.linspace(0, row_count(problem.x) - 1, _ROWS, dtype=int), _MASKS)
+    )
     out = map_bounded(partial(of_row, problem.network.apply, params, state), rows, keys)
     spread = jnp.ptp(out.reshape(_MASKS, -1), axis=0)
     return jnp.all(spread <= 16 * jnp.finfo(out.dtype).eps * abs(out).max())

@@ -19,6 +19,7 @@ from reliability_jax._numerics.pytree import as_pytree, pytree, require_pytree, 
 from reliability_jax._numerics.roots import positive_root
 from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.augment import Batch
+from reliability_jax.bnn._inputs import Inputs, as_inputs, require_finite, row_count, take
 from reliability_jax.bnn._likelihoods import Likelihood, Noise, class_count
 from reliability_jax.bnn._network import (
     Apply,
@@ -112,7 +113,7 @@ class Problem:
 
     network: Network
     likelihood: Likelihood
-    x: jax.Array
+    x: Inputs
     y: jax.Array
     mask: jax.Array | None
     params: PyTree
@@ -134,7 +135,12 @@ class Problem:
     @property
     def shown(self) -> jax.Array:
         """Which rows count."""
-        return jnp.ones(len(self.x), bool) if self.mask is None else self.mask
+        return jnp.ones(row_count(self.x), bool) if self.mask is None else self.mask
+
+    @property
+    def row(self) -> Inputs:
+        """One row of the inputs."""
+        return take(self.x, 0)
 
     @property
     def rows(self) -> jax.Array:
@@ -166,13 +172,15 @@ class Problem:
         if self.transform is None:
             return batch
 
-        def outputs_fn(x: jax.Array, tap: Tap | None = None) -> jax.Array:
+        def outputs_fn(x: Inputs, tap: Tap | None = None) -> jax.Array:
             return run(self.in_training(tap), params, state, x, None, False)[0]
 
         x = as_transformed(self.network, batch.x)
-        new, rows = Batch.of(self.transform(key, x, batch.y, outputs_fn)), len(batch.x)
-        if len(new.x) != rows:
-            raise InputError(f"transform must keep the batch's {rows} rows, but gives {len(new.x)}")
+        new, rows = Batch.of(self.transform(key, x, batch.y, outputs_fn)), row_count(batch.x)
+        if row_count(new.x) != rows:
+            raise InputError(
+                f"transform must keep the batch's {rows} rows, but gives {row_count(new.x)}"
+            )
         out = jax.eval_shape(outputs_fn, new.x)
         if new.views is not None and not class_count(self.likelihood, out):
             raise InputError("a consistency loss needs classes: give augmix consistency=None")
@@ -186,13 +194,13 @@ class Problem:
         likelihood = Partial(fn, apply, self.likelihood, state)
         prior = Partial(log_prior, self.prior_std)
         joint = LogJoint.from_functions(prior, likelihood, weights, (rows.x, rows.y), mask=mask)
-        return joint.tempered(likelihood=len(self.x) / len(rows.x))
+        return joint.tempered(likelihood=row_count(self.x) / row_count(rows.x))
 
 
 def checked_problem(
     network: Network,
     likelihood: Likelihood,
-    x: Numbers,
+    x: Inputs,
     y: Numbers,
     options: Training,
     *,
@@ -215,16 +223,16 @@ def checked_problem(
             )
 
     def checked_rows(
-        suffix: str, x: Numbers, y: Numbers, mask: jax.Array | None
+        suffix: str, x: Inputs, y: Numbers, mask: jax.Array | None
     ) -> tuple[jax.Array, jax.Array]:
         with jax.ensure_compile_time_eval():
-            x, y = as_array(x), as_array(y)
-            if not x.ndim or not len(x) or x.shape[:1] != y.shape[:1]:
-                raise InputError(
-                    f"x{suffix} has shape {x.shape}, and y{suffix} has shape {y.shape}"
-                )
+            y = as_array(y)
+            stacked = isinstance(x, list | tuple) and (len(x),) == y.shape[:1]
+            x = as_inputs(f"x{suffix}", x, as_array, stacked)
+            if (shape := jax.tree.leaves(x)[0].shape)[:1] != y.shape[:1]:
+                raise InputError(f"x{suffix} has shape {shape}, and y{suffix} has shape {y.shape}")
             x, y = (x, y) if mask is None else _filled(x, y, mask)
-        x = checked_inputs(f"x{suffix}", x)
+        require_finite(f"x{suffix}", x)
         out = jax.eval_shape(_first_outputs, network, x, params, state)
         return x, likelihood.checked_targets(f"y{suffix}", y, out)
 
@@ -257,7 +265,7 @@ def checked_problem(
         None if validation is None else checked_rows(" of validation", *validation, None),  # type: ignore[call-arg]
         as_pytree(given["transform"]) if "transform" in given else None,
         checks.checked_count("epochs", given.get("epochs", _EPOCHS), 0),
-        min(checks.checked_count("batch_size", given.get("batch_size", 128)), len(x)),
+        min(checks.checked_count("batch_size", given.get("batch_size", 128)), row_count(x)),
         given.get("optimizer"),
         checks.checked_count("patience", given["patience"]) if "patience" in given else None,
         precision,
@@ -269,7 +277,7 @@ def checked_problem(
 
 def _probe_transform(problem: Problem) -> None:
     """Trace it on concrete rows, so that a wrong range or option raises and does not become NaN."""
-    batch = Batch(problem.x[: problem.batch_size], problem.y[: problem.batch_size])
+    batch = Batch(take(problem.x, slice(problem.batch_size)), problem.y[: problem.batch_size])
 
     def probe(key: jax.Array) -> jax.Array:
         start = _start(
@@ -280,34 +288,23 @@ def _probe_transform(problem: Problem) -> None:
     jax.eval_shape(probe, jax.random.key(0))
 
 
-def checked_inputs(name: str, x: Numbers) -> jax.Array:
-    """Finite, in their own dtype. Integers stay so, as tokens need."""
-    with jax.ensure_compile_time_eval():
-        x = as_array(x)
-    if not x.ndim or not len(x):
-        raise InputError(f"{name} must have a first axis of rows, but has shape {x.shape}")
-    if not checks.is_traced(x):
-        checks.require(name, x, checks.FINITE)
-    return x
-
-
-def _filled(x: jax.Array, y: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
-    checks.check_mask(mask, len(x))
-    places = jnp.arange(len(x))
-    stand_ins = jnp.flatnonzero(mask, size=len(x))[places % jnp.maximum(mask.sum(), 1)]
-    return x[jnp.where(mask, places, stand_ins)], y[jnp.where(mask, places, stand_ins)]
+def _filled(x: Inputs, y: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
+    checks.check_mask(mask, row_count(x))
+    places = jnp.arange(row_count(x))
+    stand_ins = jnp.flatnonzero(mask, size=row_count(x))[places % jnp.maximum(mask.sum(), 1)]
+    return take((x, y), jnp.where(mask, places, stand_ins))
 
 
 def _start(
-    network: Network, key: jax.Array, x: jax.Array, params: PyTree, state: PyTree
+    network: Network, key: jax.Array, x: Inputs, params: PyTree, state: PyTree
 ) -> tuple[PyTree, PyTree]:
     with jax.numpy_rank_promotion("allow"):
-        own_params, own_state = network.init(key, x[:1])
+        own_params, own_state = network.init(key, take(x, slice(1)))
     return own_params if params is None else params, own_state if state is None else state
 
 
 @jit
-def _first_outputs(network: Network, x: jax.Array, params: PyTree, state: PyTree) -> jax.Array:
+def _first_outputs(network: Network, x: Inputs, params: PyTree, state: PyTree) -> jax.Array:
     params, state = _start(network, jax.random.key(0), x, params, state)
     return run(network.apply, params, state, x, None, False)[0]
 

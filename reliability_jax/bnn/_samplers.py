@@ -19,6 +19,7 @@ from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.pytree import all_finite, pytree, static
 from reliability_jax._numerics.typed import PyTree, jit, map_leaves, vmap
 from reliability_jax.bnn._fitted import Members
+from reliability_jax.bnn._inputs import Inputs, row_count, take
 from reliability_jax.bnn._likelihoods import Likelihood
 from reliability_jax.bnn._network import Network, outputs
 from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem, log_prior
@@ -71,7 +72,7 @@ def sgmcmc(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Numbers,
+    x: Inputs,
     y: Numbers,
     *,
     method: str = "sghmc",
@@ -122,7 +123,7 @@ def mcmc(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Numbers,
+    x: Inputs,
     y: Numbers,
     *,
     method: str = "mclmc",
@@ -198,7 +199,7 @@ class _Sampler:
         probe_key, key = jax.random.split(key)
         temperature, step = 1.0 if self.temperature is None else self.temperature, self.step_size
         joint = joint.tempered(1 / temperature, 1 / temperature)
-        batches = len(problem.x) / problem.batch_size
+        batches = row_count(problem.x) / problem.batch_size
         options["batch_size"] = problem.batch_size if batches > 1 else None
         if step is None:
             # A batch's gradient has a variance of about this, along the sharpest direction.
@@ -212,7 +213,7 @@ class _Sampler:
 def _sharpness(key: jax.Array, problem: Problem, joint: LogJoint) -> jax.Array:
     """The Hessian's largest eigenvalue at the start, by power iteration on a few batches' rows."""
     rows_key, start_key, vector_key = jax.random.split(key, 3)
-    if len(problem.x) > 8 * problem.batch_size:
+    if row_count(problem.x) > 8 * problem.batch_size:
         joint = joint.subsample(rows_key, 8 * problem.batch_size)
     slope = jax.grad(lambda flat: joint.log_density(joint.unflatten(flat)))
     times = jax.linearize(slope, joint.flatten(joint.init(start_key)))[1]
@@ -227,8 +228,8 @@ def _sharpness(key: jax.Array, problem: Problem, joint: LogJoint) -> jax.Array:
 def _fit(
     key: jax.Array, problem: Problem, sampler: _Sampler, chains: int
 ) -> tuple[Members, SamplerInfo]:
-    stride, apply = max(len(problem.x) // _WATCHED_ROWS, 1), problem.network.apply
-    watched, targets = problem.x[::stride], problem.y[::stride]
+    stride, apply = max(row_count(problem.x) // _WATCHED_ROWS, 1), problem.network.apply
+    watched, targets = take((problem.x, problem.y), slice(None, None, stride))
     heat = 1 if sampler.temperature is None else jnp.maximum(sampler.temperature, 1)
 
     def loss(out: jax.Array, weights: Weights) -> jax.Array:

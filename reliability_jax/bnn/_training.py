@@ -15,6 +15,7 @@ from reliability_jax._numerics.pytree import all_finite, pytree, select, static
 from reliability_jax._numerics.shuffle import shuffle_secrets, shuffled
 from reliability_jax._numerics.typed import PyTree, map_leaves
 from reliability_jax.augment import Batch, jensen_shannon
+from reliability_jax.bnn._inputs import row_count
 from reliability_jax.bnn._network import Key, outputs, run
 from reliability_jax.bnn._problem import Minibatch, Problem, Weights, log_prior
 from reliability_jax.fit import Info, Status
@@ -108,7 +109,7 @@ def fit_point(key: jax.Array, problem: Problem) -> tuple[Weights, PyTree, Traini
         out, moved = run(apply, weights.params, state, rows.x, key, True)
         fit = problem.likelihood.log_prob(out, weights.noise, rows.y).sum(where=mask)
         prior = log_prior(problem.prior_std, weights)
-        value = -(fit * (len(problem.x) / len(rows.x)) + prior) / problem.rows
+        value = -(fit * (row_count(problem.x) / row_count(rows.x)) + prior) / problem.rows
         return value + inconsistency(problem, weights, state, batch, out, key), moved
 
     start_key, train_key = jax.random.split(key)
@@ -129,7 +130,7 @@ def inconsistency(
     )
     logits = jax.vmap(lambda out: problem.likelihood.predictive(out, weights.noise).log_probs)
     total = jensen_shannon(logits(jnp.concatenate([out[None], others]))).sum(where=mask)
-    return rows.consistency * total * (len(problem.x) / len(rows.x)) / problem.rows
+    return rows.consistency * total * (row_count(problem.x) / row_count(rows.x)) / problem.rows
 
 
 def train(
@@ -141,7 +142,7 @@ def train(
     point: Callable[[T], Weights],
 ) -> tuple[T, PyTree, TrainingInfo]:
     """Descend `loss(free, state, batch, key) -> (value, state)`. `point(free)` is validated."""
-    rows, size, epochs = len(problem.x), problem.batch_size, problem.epochs
+    rows, size, epochs = row_count(problem.x), problem.batch_size, problem.epochs
     steps, dtype = -(-rows // size), problem.prior_std.dtype
     optimizer = problem.optimizer or optax.adam(
         optax.cosine_decay_schedule(problem.learning_rate, max(steps * epochs, 1))
@@ -203,7 +204,11 @@ def train(
             last = lax.while_loop(patient, epoch, first)
         last_loss = last.losses[last.epoch - 1]
     sound = all_finite((last.learner.free, last.learner.state)) & stayed_near(first_loss, last_loss)
-    invalid = jnp.isnan(first_loss + problem.learning_rate + problem.x.sum() + problem.y.sum())
+    invalid = jnp.isnan(
+        first_loss
+        + problem.learning_rate
+        + sum(part.sum() for part in jax.tree.leaves((problem.x, problem.y)))
+    )
     if first.best:  # no epoch would ever beat a first score of NaN
         invalid |= jnp.isnan(first.best.validation_loss)
     info = TrainingInfo.judged(

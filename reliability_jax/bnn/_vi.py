@@ -13,6 +13,7 @@ from reliability_jax._numerics.linalg import guarded
 from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.bnn._fitted import Draw, Drawer, Fitted
+from reliability_jax.bnn._inputs import Inputs
 from reliability_jax.bnn._likelihoods import Likelihood
 from reliability_jax.bnn._network import Network, outputs, run
 from reliability_jax.bnn._problem import Minibatch, Problem, Training, Weights, checked_problem
@@ -32,7 +33,7 @@ class MeanField(Fitted):
         """The standard deviations, in the form of `params`."""
         return self._stds.params
 
-    def _drawer(self, x: jax.Array) -> Drawer:
+    def _drawer(self, x: Inputs) -> Drawer:
         (centre, unravel), stds = ravel_pytree(self._weights), ravel_pytree(self._stds)[0]
 
         def draw(key: jax.Array, _: jax.Array) -> Draw:
@@ -53,7 +54,7 @@ def vi(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Numbers,
+    x: Inputs,
     y: Numbers,
     *,
     first_std: Numbers = 0.01,
