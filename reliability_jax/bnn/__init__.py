@@ -9,7 +9,14 @@ from reliability_jax.bnn._adapters import from_equinox, from_flax
 from reliability_jax.bnn._architectures import cnn, mlp
 from reliability_jax.bnn._fitted import Fitted, Members
 from reliability_jax.bnn._laplace import Laplace, laplace
-from reliability_jax.bnn._likelihoods import Categorical, Gaussian, Heteroscedastic, Likelihood
+from reliability_jax.bnn._likelihoods import (
+    Bernoulli,
+    Categorical,
+    Gaussian,
+    Heteroscedastic,
+    Likelihood,
+    Poisson,
+)
 from reliability_jax.bnn._network import Network
 from reliability_jax.bnn._points import dropout, ensemble, single
 from reliability_jax.bnn._problem import Training
@@ -19,6 +26,7 @@ from reliability_jax.bnn._training import TrainingInfo
 from reliability_jax.bnn._vi import MeanField, vi
 
 __all__ = [
+    "Bernoulli",
     "Categorical",
     "Fitted",
     "Gaussian",
@@ -28,6 +36,7 @@ __all__ = [
     "MeanField",
     "Members",
     "Network",
+    "Poisson",
     "SamplerInfo",
     "Training",
     "TrainingInfo",

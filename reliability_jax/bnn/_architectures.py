@@ -30,7 +30,7 @@ def mlp(
     """Dense layers on each row, flattened. Its taps are "input", "hidden_0", "hidden_1" and so on.
 
     Args:
-        outputs: 1 for `Gaussian`, 2 for `Heteroscedastic`, or the number of classes.
+        outputs: One for each class, label or target; two for each under `Heteroscedastic`.
         hidden: The layers' widths. With none, the network is linear.
         activation: Follows each hidden layer.
         dropout, input_dropout: The shares of hidden units and of inputs to drop; traceable.

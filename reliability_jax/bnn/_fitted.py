@@ -19,8 +19,8 @@ from reliability_jax._numerics.pytree import pytree, static
 from reliability_jax._numerics.typed import PyTree, jit, map_leaves
 from reliability_jax.bnn import _code
 from reliability_jax.bnn._code import Fingerprint, named
-from reliability_jax.bnn._inputs import Inputs, Row, checked_inputs, made_up, row_count, row_of
-from reliability_jax.bnn._likelihoods import Likelihood
+from reliability_jax.bnn._inputs import Inputs, Row, checked_inputs, made_up, row_of
+from reliability_jax.bnn._likelihoods import Likelihood, target_shape
 from reliability_jax.bnn._network import Apply, at_precision, checked_precision, outputs
 from reliability_jax.bnn._problem import Problem, Weights, log_prior
 from reliability_jax.bnn._training import TrainingInfo
@@ -180,8 +180,8 @@ class Fitted(Fit):
         first = (0,) * self._member_axes
         weights, state = map_leaves(lambda leaf: leaf[first], (self._weights, self.state))
         out = outputs(self._apply, weights.params, state, x)
-        ones = self._likelihood.log_prob(out, weights.noise, jnp.ones(row_count(x), int))
-        return {"outputs": out, "likelihood": ones}
+        ones = jnp.ones((len(out), *target_shape(self._likelihood, out)), int)
+        return {"outputs": out, "likelihood": self._likelihood.log_prob(out, weights.noise, ones)}
 
 
 @pytree

@@ -21,7 +21,7 @@ from reliability_jax._numerics.typed import jit
 from reliability_jax.bnn._curvature import Curvature, gauss_newton
 from reliability_jax.bnn._fitted import Draw, Drawer, Fitted, Member
 from reliability_jax.bnn._last_layer import LastLayer, Places, find_last_layer
-from reliability_jax.bnn._likelihoods import Likelihood
+from reliability_jax.bnn._likelihoods import Likelihood, marginal_of, marginal_outputs
 from reliability_jax.bnn._network import Network, of_row, outputs
 from reliability_jax.bnn._problem import Problem, Training, checked_problem
 from reliability_jax.bnn._training import TrainingInfo, fit_point, without_derivative
@@ -72,25 +72,28 @@ class Laplace(Fitted):
         return draw
 
     def _members(self, x: jax.Array, draws: int) -> tuple[Member, int]:
-        marginal = getattr(self._likelihood, "marginal", None)
-        if marginal is None or not self.linearised:
+        like = jax.eval_shape(outputs, self._apply, self.params, self.state, x)
+        count = marginal_outputs(self._likelihood, like)
+        if not count or not self.linearised:
             return super()._members(x, draws)
         (flat, unravel), layer, curvature = ravel_pytree(self.params), self._layer, self._curvature
 
-        def first_output(row: jax.Array) -> tuple[jax.Array, jax.Array]:
-            """The outputs, and the first one's variance."""
+        def first_outputs(row: jax.Array) -> tuple[jax.Array, jax.Array]:
+            """The outputs, and the covariance of the first `count`."""
+            picks = jnp.eye(count, like.shape[1], dtype=like.dtype)
             if layer is None:
                 out, pull = jax.vjp(
                     lambda w: of_row(self._apply, unravel(w), self.state, row), flat
                 )
-                (slopes,) = pull(jnp.zeros_like(out).at[0].set(1))
+                (slopes,) = jax.vmap(pull)(picks)
             else:
                 out, features = layer.run(row)
-                slopes = jnp.zeros_like(curvature.values).at[:, 0].set(features)
-            return out, jnp.sum(curvature.times_root(self.prior_std, slopes) ** 2)
+                slopes = features[None, :, None] * picks[:, None]
+            roots = jax.vmap(partial(curvature.times_root, self.prior_std))(slopes)
+            return out, matmul(roots.reshape(count, -1), roots.reshape(count, -1).T)
 
-        out, variance = map_bounded(first_output, x)
-        return lambda *_: marginal(out, self._weights.noise, variance), 1
+        out, covariance = map_bounded(first_outputs, x)
+        return lambda *_: marginal_of(self._likelihood, out, self._weights.noise, covariance), 1
 
 
 def laplace(

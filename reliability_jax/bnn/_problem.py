@@ -16,7 +16,6 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, as_array
 from reliability_jax._numerics.pytree import as_pytree, pytree, require_pytree, static
-from reliability_jax._numerics.roots import positive_root
 from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.augment import Batch
 from reliability_jax.bnn._inputs import Inputs, as_inputs, require_finite, row_count, take
@@ -31,6 +30,7 @@ from reliability_jax.bnn._network import (
     run,
     tapped,
 )
+from reliability_jax.bnn._noise import first_noise, likeliest_noise
 from reliability_jax.bnn._resnet import as_transformed
 from reliability_jax.joint import LogJoint
 
@@ -38,7 +38,6 @@ Transform = Callable[..., Batch | tuple[jax.Array, jax.Array]]
 
 _EPOCHS = 100
 _NOISE_PRIOR_STD = 3.0  # of a learned noise's logarithm
-_NOISE_REACH = 1e8  # how far from the targets' spread a noise is sought
 _OF_TRAINING = (
     "batch_size",
     "learning_rate",
@@ -152,20 +151,14 @@ class Problem:
         params, state = _start(self.network, key, self.x, self.params, self.state)
         if not self.likelihood.learns_noise:
             return Weights(params, None), state
-        variance = self.y.astype(self.prior_std.dtype).var(where=self.mask)
-        noise = jnp.sqrt(jnp.where(variance == 0, 1, variance))
         if self.params is not None:
-            noise = self._likeliest_noise(outputs(self.network.apply, params, state, self.x), noise)
+            out = outputs(self.network.apply, params, state, self.x)
+            noise = likeliest_noise(self.likelihood, out, self.y, self.mask)
+        else:
+            out = jax.eval_shape(_first_outputs, self.network, self.x, None, self.state)
+            shown = jnp.expand_dims(self.shown, range(1, self.y.ndim))
+            noise = first_noise(self.likelihood, out, self.y.astype(out.dtype).var(0, where=shown))
         return Weights(params, jnp.log(noise)), state
-
-    def _likeliest_noise(self, out: jax.Array, guess: jax.Array) -> jax.Array:
-        def loss(noise: jax.Array) -> jax.Array:
-            return -self.likelihood.log_prob(out, noise, self.y).sum(where=self.mask)
-
-        least = guess / _NOISE_REACH
-        noise = positive_root(jax.grad(loss), least, guess * _NOISE_REACH)
-        # Outputs that meet every target say nothing about the noise.
-        return jnp.where(noise < 2 * least, 1, noise)
 
     def transformed(self, key: jax.Array, batch: Batch, params: PyTree, state: PyTree) -> Batch:
         """The batch that a step of training sees."""
@@ -316,7 +309,7 @@ def log_prior(prior_std: jax.Array, weights: Weights) -> jax.Array:
     of_params = -square / prior_std**2 / 2 - size * jnp.log(prior_std * (2 * math.pi) ** 0.5)
     if weights.log_noise is None:
         return of_params
-    return of_params + norm.logpdf(weights.log_noise, 0, _NOISE_PRIOR_STD)
+    return of_params + norm.logpdf(weights.log_noise, 0, _NOISE_PRIOR_STD).sum()
 
 
 def _log_likelihood(

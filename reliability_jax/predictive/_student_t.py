@@ -5,7 +5,8 @@ import jax.numpy as jnp
 
 from reliability_jax._numerics import student_t
 from reliability_jax._numerics.checks import Numbers, Shape
-from reliability_jax._numerics.pytree import pytree
+from reliability_jax._numerics.pytree import pytree, set_fields, static
+from reliability_jax._numerics.rows import checked_event
 from reliability_jax.predictive._location_scale import LocationScale
 
 
@@ -20,6 +21,7 @@ class StudentT(LocationScale):
         loc: The centres, `(..., rows)`. `mean` returns them even for df <= 1, where there is none.
         scale: The total scales, which are less than the standard deviations.
         epistemic_variance: The part of `variance` that more data would remove.
+        event_shape: For vector rows with independent components, as in `Normal`.
 
     Example:
         >>> rj.StudentT([1.0, 1e8], 0.0, 1.0).quantile(0.975)
@@ -30,11 +32,23 @@ class StudentT(LocationScale):
     loc: jax.Array
     scale: jax.Array
     epistemic_variance: jax.Array
+    event_shape: Shape = static(default=())
 
     def __init__(
-        self, df: Numbers, loc: Numbers, scale: Numbers, *, epistemic_variance: Numbers = 0.0
+        self,
+        df: Numbers,
+        loc: Numbers,
+        scale: Numbers,
+        *,
+        epistemic_variance: Numbers = 0.0,
+        event_shape: Shape = (),
     ) -> None:
         self._set_checked(loc, scale, epistemic_variance, df=df)
+        set_fields(self, event_shape=checked_event(event_shape, self.loc.shape, 1))
+
+    @property
+    def _takes_gaps(self) -> bool:
+        return bool(self.event_shape)
 
     @property
     def variance(self) -> jax.Array:
