@@ -1,6 +1,6 @@
 """Change the operations of a traced function, whoever wrote it."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from functools import cache, wraps
 from typing import Any, ParamSpec, TypeAlias, TypeVar
@@ -8,13 +8,18 @@ from typing import Any, ParamSpec, TypeAlias, TypeVar
 import jax
 from jax.extend import core, linear_util
 
-from reliability_jax._numerics.programs import Equation, is_program
+from reliability_jax._numerics.programs import Equation, bare, is_literal, is_program
 from reliability_jax._numerics.typed import PyTree
 
 P = ParamSpec("P")
 T = TypeVar("T")
 Change: TypeAlias = Callable[[Equation], Equation]
 Context: TypeAlias = Callable[[], AbstractContextManager[object]]
+# From an operation, its operands and its results to the results that the program goes on with.
+After: TypeAlias = Callable[[Equation, list[jax.Array], list[jax.Array]], list[jax.Array]]
+
+# Calls whose derivative is that of their body.
+_PLAIN_CALLS = {"jit", "closed_call", "remat2", "checkpoint"}
 
 
 def edited(
@@ -53,6 +58,30 @@ def as_call(fn: Callable[..., object], equation: Equation) -> Equation:
     (call,) = jax.make_jaxpr(fn)(*(variable.aval for variable in equation.invars)).eqns
     new: Equation = call.replace(invars=equation.invars, outvars=equation.outvars)
     return new
+
+
+def evaluated(
+    program: PyTree, arguments: Sequence[jax.Array], after: After | None = None
+) -> list[jax.Array]:
+    """A program's results, with `after` each operation. Traced again, it has no plain calls."""
+    jaxpr = bare(program)
+    known = dict(zip(jaxpr.constvars, getattr(program, "consts", ()), strict=True))
+    known.update(zip(jaxpr.invars, arguments, strict=True))
+
+    def values(atoms: Iterable[Any]) -> list[jax.Array]:
+        return [atom.val if is_literal(atom) else known[atom] for atom in atoms]
+
+    for equation in jaxpr.eqns:
+        operands, operation = values(equation.invars), equation.primitive
+        if operation.name in _PLAIN_CALLS:
+            results = evaluated(next(filter(is_program, equation.params.values())), operands, after)
+        else:
+            with equation.ctx.manager:
+                found = operation.bind(*operands, **operation.get_bind_params(equation.params))
+            results = found if operation.multiple_results else [found]
+            results = after(equation, operands, results) if after else results
+        known.update(zip(equation.outvars, results, strict=True))
+    return values(jaxpr.outvars)
 
 
 def _is_traced(leaf: object) -> bool:

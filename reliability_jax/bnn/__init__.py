@@ -8,7 +8,8 @@ only from `laplace` without training: the others raise.
 from reliability_jax.bnn._adapters import from_equinox, from_flax
 from reliability_jax.bnn._architectures import cnn, mlp
 from reliability_jax.bnn._fitted import Fitted, Members
-from reliability_jax.bnn._laplace import Laplace, laplace
+from reliability_jax.bnn._laplace import LaplaceInfo, laplace
+from reliability_jax.bnn._laplace_fit import Laplace
 from reliability_jax.bnn._likelihoods import (
     Bernoulli,
     Categorical,
@@ -32,6 +33,7 @@ __all__ = [
     "Gaussian",
     "Heteroscedastic",
     "Laplace",
+    "LaplaceInfo",
     "Likelihood",
     "MeanField",
     "Members",

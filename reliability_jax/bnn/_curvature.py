@@ -4,7 +4,9 @@ Eigenvectors have no derivative where eigenvalues repeat, though every result he
 basis V is held constant, and its tangent carries the coupling instead: V' dG V off the diagonal.
 """
 
+from collections.abc import Callable
 from functools import partial, reduce
+from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -21,12 +23,15 @@ from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.typed import PyTree, vmap
 from reliability_jax.bnn._inputs import take
 from reliability_jax.bnn._last_layer import LastLayer
-from reliability_jax.bnn._likelihoods import Information, class_count
+from reliability_jax.bnn._likelihoods import Information, Likelihood, Noise, class_count
 from reliability_jax.bnn._network import of_row, outputs
 from reliability_jax.bnn._problem import Problem, Weights
 
+T = TypeVar("T")
 Arrays = tuple[jax.Array, ...]
 Pair = tuple[jax.Array, jax.Array]
+# From a direction in a row's outputs to arrays whose sum of squares is the variance along it.
+Whiten = Callable[[jax.Array], list[jax.Array]]
 
 _einsum = partial(jnp.einsum, precision="highest")
 _FIRST_ORDER = "the gradient of bnn.laplace's curvature"
@@ -34,7 +39,7 @@ _FIRST_ORDER = "the gradient of bnn.laplace's curvature"
 
 @pytree
 class Curvature:
-    """For weights of the shape of `values`: `(size,)`, or `(features, outputs)` for a last layer.
+    """For weights of the shape of `values`: `(size,)`, or `(features, outputs)` for a layer.
 
     Attributes:
         spectra: The eigenvalues; or those of the two Kronecker factors.
@@ -43,6 +48,11 @@ class Curvature:
 
     spectra: Arrays
     bases: Arrays
+
+    @staticmethod
+    def of_factors(*factors: jax.Array) -> "Curvature":
+        """The Kronecker product of two matrices."""
+        return Curvature(*zip(*map(_eigen, factors), strict=True))
 
     @property
     def values(self) -> jax.Array:
@@ -60,8 +70,50 @@ class Curvature:
 
     def times_root(self, prior_std: jax.Array, weights: jax.Array) -> jax.Array:
         """(G + I / prior_std^2)^-1/2 weights, in the eigenvectors' coordinates."""
+        return self.scaled(prior_std, self.rotate(weights))
+
+    def scaled(self, prior_std: jax.Array, rotated: jax.Array) -> jax.Array:
+        """`times_root`, of weights that are in those coordinates already."""
         stds = lax.rsqrt(self.values + prior_std**-2)
-        return _scaled(self, stds, self.rotate(weights)) if self.bases else stds * weights
+        return _scaled(self, stds, rotated) if self.bases else stds * rotated
+
+    def move(self, prior_std: jax.Array, white: jax.Array) -> jax.Array:
+        """A draw's offset from the trained weights, for standard normal numbers."""
+        # The symmetric root keeps a key's draw continuous, though eigenvectors may jump.
+        return self.rotate(self.times_root(prior_std, white), back=True)
+
+
+def summer(problem: Problem, fn: Callable[..., T], size: int) -> Callable[..., T]:
+    """From `arguments` to the sum of `fn(x, y, shown, *arguments)` over chunks of rows."""
+
+    def total(*arguments: PyTree) -> T:
+        def chunk(fresh: jax.Array, x: PyTree, y: jax.Array, shown: jax.Array) -> T:
+            return fn(x, y, fresh & shown, *arguments)
+
+        return sum_chunks(chunk, problem.x, problem.y, problem.shown, size=size)
+
+    return total
+
+
+def lower_root(matrix: jax.Array) -> jax.Array:
+    """A Cholesky factor, even where the matrix is singular."""
+    kind = jnp.finfo(matrix.dtype)
+    slack = 4 * len(matrix) * kind.eps * lax.stop_gradient(abs(matrix).max()) + kind.tiny**0.5
+    return plain_cholesky(with_diagonal(matrix, slack))
+
+
+def information_roots(
+    problem: Problem, weights: Weights, out: jax.Array, y: jax.Array, shown: jax.Array
+) -> jax.Array:
+    """For each row, R with R'R = F, its curvature in the outputs. It is 0 where not shown."""
+    information = partial(_information, problem.likelihood, weights.noise)
+    return vmap(_root)(vmap(information)(out, y)) * shown[:, None, None]
+
+
+def _information(likelihood: Likelihood, noise: Noise, out: jax.Array, y: jax.Array) -> Information:
+    """A pair, or a root R with R'R = F."""
+    found = likelihood.information(out, noise, y)
+    return found if isinstance(found, tuple) else lower_root(found.astype(out.dtype)).T
 
 
 def gauss_newton(
@@ -70,15 +122,7 @@ def gauss_newton(
     """Over all the rows, a bounded number at a time."""
     apply, likelihood = problem.network.apply, problem.likelihood
     flat, unravel = ravel_pytree(weights.params)
-
-    def information(out: jax.Array, y: jax.Array) -> Information:
-        """A pair, or a root R with R'R = F."""
-        found = likelihood.information(out, weights.noise, y)
-        if isinstance(found, tuple):
-            return found
-        kind = jnp.finfo(out.dtype)
-        slack = 4 * len(out) * kind.eps * lax.stop_gradient(abs(found).max()) + kind.tiny**0.5
-        return jnp.asarray(plain_cholesky(with_diagonal(found, slack)).T, out.dtype)
+    information = partial(_information, likelihood, weights.noise)
 
     def of_last_layer(
         row: jax.Array, y: jax.Array, shown: jax.Array
@@ -108,8 +152,7 @@ def gauss_newton(
     if form == "diagonal":
         return Curvature((jnp.maximum(total, 0),), ())
     if form == "kronecker":
-        spectra, bases = zip(_eigen(total), _eigen(second[0] / problem.rows), strict=True)
-        return Curvature(spectra, bases)
+        return Curvature.of_factors(total, second[0] / problem.rows)
     shape = total.shape[: total.ndim // 2]
     values, basis = _eigen(lax.collapse(lax.collapse(total, len(shape)), 0, len(shape)))
     rough = lax.stop_gradient(basis)

@@ -15,15 +15,16 @@ from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax._numerics.linalg import guarded
 from reliability_jax._numerics.maps import map_axes, map_bounded
-from reliability_jax._numerics.pytree import pytree, static
-from reliability_jax._numerics.typed import PyTree, jit, map_leaves
+from reliability_jax._numerics.pytree import all_finite, pytree, static
+from reliability_jax._numerics.typed import PyTree, jit, map_leaves, vmap
 from reliability_jax.bnn import _code
 from reliability_jax.bnn._code import Fingerprint, named
+from reliability_jax.bnn._held_out import best_noise_factor
 from reliability_jax.bnn._inputs import Inputs, Row, checked_inputs, made_up, row_of
-from reliability_jax.bnn._likelihoods import Likelihood, target_shape
+from reliability_jax.bnn._likelihoods import Likelihood, Noise, marginal_of, target_shape
 from reliability_jax.bnn._network import Apply, at_precision, checked_precision, outputs
 from reliability_jax.bnn._problem import Problem, Weights, log_prior
-from reliability_jax.bnn._training import TrainingInfo
+from reliability_jax.bnn._training import TrainingInfo, without_derivative
 from reliability_jax.fit import Draws, Fit, Info, Status
 from reliability_jax.predictive import Mixture, Predictive, mix_members
 
@@ -36,9 +37,29 @@ class Draw(NamedTuple):
     log_density: jax.Array | float
 
 
+class Forecast(NamedTuple):
+    """One member's outputs and noise, and a covariance if its leading outputs are normal."""
+
+    out: jax.Array
+    noise: Noise
+    covariance: jax.Array | None = None
+
+    def predictive(self, likelihood: Likelihood) -> Predictive:
+        """For the targets."""
+        if self.covariance is None:
+            return likelihood.predictive(self.out, self.noise)
+        return marginal_of(likelihood, self.out, self.noise, self.covariance)
+
+    def log_prob(self, likelihood: Likelihood, y: jax.Array) -> jax.Array:
+        """Of each row, for any targets that training takes."""
+        if self.covariance is None:
+            return likelihood.log_prob(self.out, self.noise, y)
+        return self.predictive(likelihood).log_prob(y)
+
+
 # Each is a function of a key and a member's number.
 Drawer: TypeAlias = Callable[[jax.Array, jax.Array], Draw]
-Member: TypeAlias = Callable[[jax.Array, jax.Array], Predictive]
+Member: TypeAlias = Callable[[jax.Array, jax.Array], Forecast]
 
 
 @pytree
@@ -117,12 +138,43 @@ class Fitted(Fit):
 
     def posterior_draws(self, key: jax.Array, x: Inputs, y: Numbers, draws: int) -> Draws:
         """The weights that vary by their paths, and any learned "noise". Leave hidden rows out."""
-        if self.ok.ndim:
-            raise InputError(f"the fit has the leading axes {self.ok.shape}: use jax.vmap")
-        x = checked_inputs("x", x, self._row)
-        out = jax.eval_shape(lambda fit: fit._drawer(x)(jax.random.key(0), jnp.int32(0)).out, self)
-        y = self._likelihood.checked_targets("y", checks.as_array(y), out)
+        x, y = self._checked_rows(x, y)
         return Draws(*_draws(key, self, x, y, self._count(checks.checked_count("draws", draws))))
+
+    def tune_noise(self, key: jax.Array, x: Inputs, y: Numbers, *, draws: int = 100) -> Self:
+        """The fit with its learned noise rescaled, so that it predicts these held-out rows best.
+
+        A network that meets its training rows closely learns too small a noise. Each output gets
+        one factor for all the members, of at least 0.001. The weights and their spread stay as they
+        are, and so does any evidence. It has no derivative.
+
+        Args:
+            key, draws: As in `predict`.
+            x, y: Rows that the fit has not seen.
+
+        Example:
+            >>> key, x = jax.random.key(0), jnp.linspace(-1, 1, 50)
+            >>> fitted, _ = rj.bnn.single(key, rj.bnn.mlp(1, ()), rj.bnn.Gaussian(), x, 2 * x)
+            >>> tuned = fitted.tune_noise(key, x, fitted.predict(key, x).mean + 0.5)
+            >>> print(f"{tuned.predict(key, x).variance[0] ** 0.5:.2f}")
+            0.50
+        """
+        if self._weights.log_noise is None:
+            raise InputError(
+                "tune_noise needs a likelihood that learns its noise, such as Gaussian(): for any "
+                "other, use rj.calibrate.variance_scaling or rj.calibrate.temperature"
+            )
+        rows, count = self._checked_rows(x, y), checks.checked_count("draws", draws)
+        log_noise = without_derivative("tune_noise", _tuned_noise, key, self, *rows, draws=count)
+        whole = Info.judged(
+            self.problems
+            | {
+                "not_finite": self.problems.get("not_finite", False)
+                | self.ok & ~all_finite(log_noise)
+            }
+        )
+        weights = self._weights._replace(log_noise=log_noise)
+        return replace(self, ok=whole.ok, problems=whole.problems, _weights=weights)
 
     def without_code(self) -> Self:
         """For `rj.io.save`: arrays and plain values, with enough to know the code again."""
@@ -160,6 +212,23 @@ class Fitted(Fit):
 
     # The rest are for one fit.
 
+    def _checked_rows(self, x: Inputs, y: Numbers) -> tuple[Inputs, jax.Array]:
+        if self.ok.ndim:
+            raise InputError(f"the fit has the leading axes {self.ok.shape}: use jax.vmap")
+        x = checked_inputs("x", x, self._row)
+        out = jax.eval_shape(lambda fit: fit._drawer(x)(jax.random.key(0), jnp.int32(0)).out, self)
+        return x, self._likelihood.checked_targets("y", checks.as_array(y), out)
+
+    def _mixed(self, key: jax.Array, x: Inputs, draws: int, collapse: bool = False) -> Predictive:
+        member, count = self._members(x, draws)
+
+        def predictive(key: jax.Array, number: jax.Array) -> Predictive:
+            return member(key, number).predictive(self._likelihood)
+
+        inputs = jax.random.split(key, count), jnp.arange(count)
+        members = mix_members(predictive, inputs, collapse)
+        return members if collapse else Mixture(members)
+
     def _drawer(self, x: Inputs) -> Drawer:
         raise NotImplementedError
 
@@ -169,9 +238,9 @@ class Fitted(Fit):
     def _members(self, x: Inputs, draws: int) -> tuple[Member, int]:
         drawer = self._drawer(x)
 
-        def member(key: jax.Array, number: jax.Array) -> Predictive:
+        def member(key: jax.Array, number: jax.Array) -> Forecast:
             draw = drawer(key, number)
-            return self._likelihood.predictive(draw.out, draw.weights.noise)
+            return Forecast(draw.out, draw.weights.noise)
 
         return member, self._count(draws)
 
@@ -246,9 +315,7 @@ class Members(Fitted):
 @guarded
 def _predict(key: jax.Array, fits: Fitted, x: Inputs, draws: int, collapse: bool) -> Predictive:
     def one_fit(key: jax.Array, fit: Fitted) -> Predictive:
-        member, count = fit._members(x, draws)
-        members = mix_members(member, (jax.random.split(key, count), jnp.arange(count)), collapse)
-        return members if collapse else Mixture(members)
+        return fit._mixed(key, x, draws, collapse)
 
     batch = fits.ok.shape
     return map_axes(one_fit, len(batch))(jax.random.split(key, batch) if batch else key, fits)
@@ -270,6 +337,27 @@ def _draws(
 
     drawn = map_bounded(one, jax.random.split(key, count), jnp.arange(count))
     return map_leaves(lambda leaf: leaf[None], drawn)
+
+
+@jit(static_argnames="draws")
+@fast_convolutions
+@guarded
+def _tuned_noise(key: jax.Array, fit: Fitted, x: Inputs, y: jax.Array, draws: int) -> jax.Array:
+    member, count = fit._members(x, draws)
+    members = map_bounded(member, jax.random.split(key, count), jnp.arange(count))
+    logs = fit._weights.log_noise
+    assert logs is not None
+    assert members.noise is not None
+
+    def log_probs(factor: jax.Array) -> jax.Array:
+        def of_member(own: Forecast) -> jax.Array:
+            assert own.noise is not None
+            return own._replace(noise=factor * own.noise).log_prob(fit._likelihood, y)
+
+        return vmap(of_member)(members)
+
+    factor = best_noise_factor(log_probs, jnp.ones_like(members.noise[0]))
+    return logs + jnp.broadcast_to(jnp.log(factor), logs.shape)
 
 
 @jit

@@ -3,127 +3,103 @@
 import math
 from dataclasses import replace
 from functools import partial
-from typing import Unpack
+from typing import ClassVar, NamedTuple, Unpack
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.convolutions import fast_convolutions
-from reliability_jax._numerics.linalg import guarded, matmul
+from reliability_jax._numerics.extended import safe_sqrt
+from reliability_jax._numerics.linalg import guarded
 from reliability_jax._numerics.maps import map_bounded
-from reliability_jax._numerics.pytree import pytree, static
+from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.roots import positive_root
-from reliability_jax._numerics.typed import jit
+from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.bnn._curvature import Curvature, gauss_newton
-from reliability_jax.bnn._fitted import Draw, Drawer, Fitted, Member
-from reliability_jax.bnn._last_layer import LastLayer, Places, find_last_layer
-from reliability_jax.bnn._likelihoods import Likelihood, marginal_of, marginal_outputs
-from reliability_jax.bnn._network import Network, of_row, outputs
-from reliability_jax.bnn._problem import Problem, Training, checked_problem
+from reliability_jax.bnn._held_out import best_prior_std
+from reliability_jax.bnn._inputs import Inputs, take
+from reliability_jax.bnn._kronecker import Blocks, kronecker
+from reliability_jax.bnn._laplace_fit import Laplace
+from reliability_jax.bnn._last_layer import LastLayer, find_last_layer
+from reliability_jax.bnn._likelihoods import Likelihood
+from reliability_jax.bnn._low_rank import LowRank, low_rank
+from reliability_jax.bnn._network import Network, outputs
+from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem
 from reliability_jax.bnn._training import TrainingInfo, fit_point, without_derivative
 
-_FULL_BY_DEFAULT, _FULL_AT_MOST = 2000, 20_000
+_FULL_BY_DEFAULT, _FULL_AT_MOST, _RANK = 2000, 20_000, 100
+_MOST_LEFT_OUT = 0.2
+_HARMLESS = 0.05  # nats a row, by which the posterior may predict worse than its centre
+_CHECKED_ROWS, _DRAWS = 64, 100
 
 
 @pytree
-class Laplace(Fitted):
-    """A Gaussian about `params`.
+class LaplaceInfo(TrainingInfo):
+    """The report of `laplace`.
 
     Attributes:
-        log_evidence: The approximate log p(y | x), with the weights outside the subset held fixed.
-        linearised: Whether predictions use the network's tangent at `params`.
+        excess_nll: By how much the fit's NLL exceeds that of the trained weights alone: on the
+            validation rows, or else on some training rows. None where it was not measured.
+        left_out: For "low_rank", an estimated bound on the share of the epistemic variance at the
+            training rows that comes only of too low a rank. Above 0.2, `ok` is false.
     """
 
-    log_evidence: jax.Array
-    _curvature: Curvature
-    _places: Places | None = static()
-    linearised: bool = static()
+    excess_nll: jax.Array | None = None
+    left_out: jax.Array | None = None
 
-    @property
-    def _layer(self) -> LastLayer | None:
-        return (
-            LastLayer(self._apply, self.params, self.state, self._places) if self._places else None
-        )
+    remedies: ClassVar = Laplace.remedies
 
-    def _drawer(self, x: jax.Array) -> Drawer:
-        (flat, unravel), layer, curvature = ravel_pytree(self.params), self._layer, self._curvature
-        if layer is not None:
-            (centre, features), moved = map_bounded(layer.run, x), layer.mover(x)
 
-        def network(flat: jax.Array) -> jax.Array:
-            return outputs(self._apply, unravel(flat), self.state, x)
+class _Plan(NamedTuple):
+    """The options that shape the program. With no `hint` of a last layer, it is of all weights."""
 
-        def draw(key: jax.Array, _: jax.Array) -> Draw:
-            white = jax.random.normal(key, curvature.values.shape, curvature.values.dtype)
-            # The symmetric root keeps a key's draw continuous, though eigenvectors may jump.
-            move = curvature.rotate(curvature.times_root(self.prior_std, white), back=True)
-            if layer is not None:
-                params, out = moved(move), centre + matmul(features, move)
-            elif self.linearised:
-                params, out = unravel(flat + move), jnp.add(*jax.jvp(network, (flat,), (move,)))
-            else:
-                params, out = unravel(flat + move), network(flat + move)
-            return Draw(self._weights._replace(params=params), out, -jnp.sum(white**2) / 2)
-
-        return draw
-
-    def _members(self, x: jax.Array, draws: int) -> tuple[Member, int]:
-        like = jax.eval_shape(outputs, self._apply, self.params, self.state, x)
-        count = marginal_outputs(self._likelihood, like)
-        if not count or not self.linearised:
-            return super()._members(x, draws)
-        (flat, unravel), layer, curvature = ravel_pytree(self.params), self._layer, self._curvature
-
-        def first_outputs(row: jax.Array) -> tuple[jax.Array, jax.Array]:
-            """The outputs, and the covariance of the first `count`."""
-            picks = jnp.eye(count, like.shape[1], dtype=like.dtype)
-            if layer is None:
-                out, pull = jax.vjp(
-                    lambda w: of_row(self._apply, unravel(w), self.state, row), flat
-                )
-                (slopes,) = jax.vmap(pull)(picks)
-            else:
-                out, features = layer.run(row)
-                slopes = features[None, :, None] * picks[:, None]
-            roots = jax.vmap(partial(curvature.times_root, self.prior_std))(slopes)
-            return out, matmul(roots.reshape(count, -1), roots.reshape(count, -1).T)
-
-        out, covariance = map_bounded(first_outputs, x)
-        return lambda *_: marginal_of(self._likelihood, out, self._weights.noise, covariance), 1
+    form: str | None
+    rank: int
+    tuning: str | None
+    linearised: bool
+    hint: str | None
 
 
 def laplace(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Numbers,
+    x: Inputs,
     y: Numbers,
     *,
     subset: str = "last_layer",
     curvature: str | None = None,
-    tune_prior: bool = True,
+    rank: int | None = None,
+    tune_prior: bool | str = True,
     linearised: bool = True,
     last_layer: str | None = None,
     **training: Unpack[Training],
-) -> tuple[Laplace, TrainingInfo]:
+) -> tuple[Laplace, LaplaceInfo]:
     """N(w, (G + I / prior_std^2)^-1), for trained weights w and their Gauss-Newton matrix G.
 
     Given `params`, it trains only if `epochs` is given, and takes the likeliest noise for them.
-    Without training, the evidence and predictions have first derivatives in every argument.
+    Without training, the evidence and predictions have first derivatives in every argument; but
+    with "low_rank" or a prior from validation rows, asking for one raises.
     MacKay (1992), doi:10.1162/neco.1992.4.3.448; Immer, Korzepa and Bauer (2021), arXiv:2008.08400;
     Daxberger, Kristiadi, Immer, Eschenhagen, Bauer and Hennig (2021), arXiv:2106.14806.
 
     Args:
         key, network, likelihood, x, y, training: As in `single`.
         subset: "last_layer", which must be linear, or "all" weights.
-        curvature: "full", "diagonal", or for the last layer "kronecker". By default, full for up
-            to 2,000 weights, and else the nearest of the others. Full takes at most 20,000.
-        tune_prior: Choose `prior_std` by the evidence, once the weights are trained. One that you
-            give is then for the training alone.
+        curvature: "full", "kronecker", "diagonal", or for all weights "low_rank". By default, full
+            for up to 2,000 weights (it takes 20,000 at most), and else "kronecker" for the last
+            layer and "diagonal" for all. With "kronecker", each dense or convolutional layer has a
+            block, and other weights are diagonal: `fitted.blocks` says which.
+        rank: For "low_rank"; by default 100. It holds a few times `rank` copies of the weights.
+        tune_prior: Once the weights are trained, choose `prior_std` by the evidence (True), or by
+            the NLL on `validation=` ("validation"). One that you give is then for the training
+            alone. If the evidence's choice predicts clearly worse than w alone, `ok` is false.
         linearised: Predict with the network's tangent, the model for which G is the Hessian. A
             normal likelihood then gives one exact normal, with the noise at w. Otherwise drawn
             weights go through the network itself, which often predicts far worse.
@@ -137,52 +113,148 @@ def laplace(
         True
     """
     checks.check_choice("subset", subset, ("last_layer", "all"))
-    forms = ("full", "diagonal") if subset == "all" else ("full", "kronecker", "diagonal")
+    forms = "full", "kronecker", "diagonal", *(["low_rank"] if subset == "all" else [])
     checks.check_choice(f"for the subset {subset!r}, curvature", curvature, (None, *forms))
     if subset == "all" and last_layer is not None:
         raise InputError("last_layer is for subset='last_layer'")
-    problem = checked_problem(network, likelihood, x, y, training, retrain=False)
-    if tune_prior and not problem.epochs and training.get("prior_std") is not None:
+    if rank is not None and curvature != "low_rank":
+        raise InputError("rank is for curvature='low_rank'")
+    if isinstance(tune_prior, str):
+        checks.check_choice("tune_prior", tune_prior, (True, False, "validation"))
+    plan = _Plan(
+        curvature,
+        checks.checked_count("rank", _RANK if rank is None else rank),
+        tune_prior if isinstance(tune_prior, str) else "evidence" if tune_prior else None,
+        bool(linearised),
+        None if subset == "all" else last_layer or "",
+    )
+    own = "validation" if plan.tuning else ""
+    problem = checked_problem(network, likelihood, x, y, training, retrain=False, own=own)
+    if plan.tuning and not problem.epochs and training.get("prior_std") is not None:
         raise InputError("with no training, prior_std is used only if tune_prior=False")
-    hint = None if subset == "all" else last_layer or ""
-    fit = partial(_fit, form=curvature, tune=bool(tune_prior), linear=bool(linearised), hint=hint)
-    if problem.epochs:
-        return without_derivative("bnn.laplace with training", fit, key, problem)
-    return fit(key, problem)
+    if plan.tuning == "validation" and problem.validation is None:
+        raise InputError("tune_prior='validation' needs validation=(x, y)")
+    causes = {
+        "training": problem.epochs,
+        "a low rank": curvature == "low_rank",
+        "a prior from validation rows": plan.tuning == "validation",
+    }
+    if cause := next(filter(causes.get, causes), None):
+        return without_derivative(f"bnn.laplace with {cause}", _fit, key, problem, plan=plan)
+    return _fit(key, problem, plan=plan)
 
 
-@jit(static_argnames=("form", "tune", "linear", "hint"))
+@jit(static_argnames="plan")
 @fast_convolutions
 @guarded
-def _fit(
-    key: jax.Array, problem: Problem, form: str | None, tune: bool, linear: bool, hint: str | None
-) -> tuple[Laplace, TrainingInfo]:
-    """Of all weights if there is no hint of a last layer, not even an empty one."""
-    weights, state, info = fit_point(key, problem)
-    apply, row = problem.network.apply, problem.row
-    layer = None if hint is None else find_last_layer(apply, weights.params, state, row, hint)
-    flat = ravel_pytree(weights.params if layer is None else layer.own)[0]
-    if form is None:
-        form = "full" if len(flat) <= _FULL_BY_DEFAULT else "kronecker" if layer else "diagonal"
-    if form == "full" and len(flat) > _FULL_AT_MOST:
-        raise InputError(f"a full curvature takes {_FULL_AT_MOST:,} weights, not {len(flat):,}")
-    curvature = gauss_newton(problem, weights, state, layer, form)
+def _fit(key: jax.Array, problem: Problem, plan: _Plan) -> tuple[Laplace, LaplaceInfo]:
+    subspace_key, draws_key = (jax.random.fold_in(jax.random.clone(key), n) for n in (2, 3))
+    weights, state, trained = fit_point(key, problem)
+    apply, params, row = problem.network.apply, weights.params, problem.row
+    layer = None if plan.hint is None else find_last_layer(apply, params, state, row, plan.hint)
+    flat = ravel_pytree(params if layer is None else layer.own)[0]
+    curvature = _curvature(subspace_key, problem, weights, state, layer, plan, len(flat))
+    values, square = curvature.values, jnp.sum(flat**2)
 
-    values, square, precision = curvature.values, jnp.sum(flat**2), problem.prior_std**-2
-    if tune:
-        # MacKay's condition: the prior's pull equals the number of well-determined weights.
-        reach = jnp.asarray(1 / math.sqrt(jnp.finfo(flat.dtype).tiny), flat.dtype)
-        precision = positive_root(
-            lambda p: p * square - jnp.sum(values / (values + p)), 1 / reach, reach
-        )
-    out = outputs(apply, weights.params, state, problem.x)
+    own = jnp.zeros_like(square), curvature, layer and layer.places, plan.linearised
+    fitted = Laplace._of(problem, trained.status, weights, state, *own)
+    if plan.tuning == "evidence":
+        fitted = replace(fitted, prior_std=_likeliest_prior_std(values, square))
+    elif plan.tuning == "validation":
+        fitted = replace(fitted, prior_std=_validated_prior_std(draws_key, problem, fitted))
+
+    out, precision = outputs(apply, params, state, problem.x), fitted.prior_std**-2
     fit = problem.likelihood.log_prob(out, weights.noise, problem.y).sum(where=problem.mask)
     evidence = fit - (precision * square + jnp.log1p(values / precision).sum()) / 2
 
-    diverged = info.problems["diverged"] | ~jnp.isfinite(fit + square)
-    info = info.with_problems(diverged=diverged, bad_curvature=~diverged & ~jnp.isfinite(evidence))
+    diverged = trained.problems["diverged"] | ~jnp.isfinite(fit + square)
+    info = LaplaceInfo(**vars(trained)).with_problems(
+        diverged=diverged, bad_curvature=~diverged & ~jnp.isfinite(evidence)
+    )
     if layer is not None:
         info = info.with_problems(not_linear=~diverged & ~layer.gives_the_outputs(row))
-    own = evidence, curvature, layer and layer.places, linear
-    tuned = replace(problem, prior_std=precision**-0.5)
-    return Laplace._of(tuned, info.status, weights, state, *own), info
+    if isinstance(curvature, LowRank):
+        share = curvature.left_out(fitted.prior_std)
+        info = replace(info, left_out=share).with_problems(low_rank=share > _MOST_LEFT_OUT)
+    if plan.tuning == "evidence":
+        info = _with_the_prior_checked(draws_key, problem, fitted, info)
+    return replace(fitted, ok=info.ok, problems=info.problems, log_evidence=evidence), info
+
+
+def _curvature(
+    key: jax.Array,
+    problem: Problem,
+    weights: Weights,
+    state: PyTree,
+    layer: LastLayer | None,
+    plan: _Plan,
+    size: int,
+) -> Curvature | Blocks | LowRank:
+    form = plan.form or (
+        "full" if size <= _FULL_BY_DEFAULT else "kronecker" if layer else "diagonal"
+    )
+    if form == "full" and size > _FULL_AT_MOST:
+        raise InputError(
+            f"a full curvature takes {_FULL_AT_MOST:,} weights, not {size:,}: use 'kronecker'"
+        )
+    if form == "low_rank":
+        return low_rank(key, problem, weights, state, plan.rank)
+    if form == "kronecker" and layer is None:
+        return kronecker(problem, weights, state)
+    return gauss_newton(problem, weights, state, layer, form)
+
+
+@jit
+def _likeliest_prior_std(values: jax.Array, square: jax.Array) -> jax.Array:
+    """MacKay's condition: the prior's pull equals the number of well-determined weights."""
+    reach = jnp.asarray(1 / math.sqrt(jnp.finfo(square.dtype).tiny), square.dtype)
+    precision = positive_root(lambda p: p * square - _determined(values, p), 1 / reach, reach)
+    return precision**-0.5
+
+
+def _determined(values: jax.Array, precision: jax.Array) -> jax.Array:
+    return jnp.sum(values / (values + precision))
+
+
+def _validated_prior_std(key: jax.Array, problem: Problem, fitted: Laplace) -> jax.Array:
+    assert problem.validation is not None
+    x, y = problem.validation
+
+    def loss(prior_std: jax.Array) -> jax.Array:
+        return _losses(key, replace(fitted, prior_std=prior_std), x, y).sum()
+
+    return best_prior_std(loss, problem.prior_std, partial(lax.fori_loop, 0))
+
+
+def _losses(key: jax.Array, fitted: Laplace, x: Inputs, y: jax.Array) -> jax.Array:
+    """Each row's NLL, with the same draws at each call."""
+    member, count = fitted._members(x, _DRAWS)
+    likelihood = fitted._likelihood
+
+    def log_probs(key: jax.Array, number: jax.Array) -> jax.Array:
+        return member(key, number).log_prob(likelihood, y)
+
+    each = map_bounded(log_probs, jax.random.split(jax.random.clone(key), count), jnp.arange(count))
+    return math.log(count) - jax.nn.logsumexp(each, axis=0)
+
+
+def _with_the_prior_checked(
+    key: jax.Array, problem: Problem, fitted: Laplace, info: LaplaceInfo
+) -> LaplaceInfo:
+    """Whether the posterior predicts worse than its centre, by more than chance explains."""
+    allowed: jax.Array | float = _HARMLESS
+    if problem.validation is not None:
+        x, y = problem.validation
+    elif hasattr(problem.likelihood, "marginal"):
+        # A normal's loss is the quadratic that Laplace takes it for: these rows can show no fault.
+        return info
+    else:
+        picks = np.linspace(0, len(problem.y) - 1, min(len(problem.y), _CHECKED_ROWS), dtype=int)
+        x, y = take((problem.x, problem.y), picks)
+        # On its own rows, a sound posterior loses half a nat for each well-determined weight.
+        allowed += _determined(fitted._curvature.values, fitted.prior_std**-2) / 2 / problem.rows
+    out = outputs(fitted._apply, fitted.params, fitted.state, x)
+    excess = _losses(key, fitted, x, y) + problem.likelihood.log_prob(out, fitted._weights.noise, y)
+    error = safe_sqrt(excess.var() / len(y))
+    info = info.with_problems(wide_prior=info.ok & (excess.mean() - 2 * error > allowed))
+    return replace(info, excess_nll=excess.mean())
