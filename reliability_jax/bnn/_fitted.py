@@ -92,7 +92,7 @@ class Fitted(Fit):
     ) -> Self:
         """With the subclass's own fields last."""
         code = problem.network.apply, problem.likelihood, None
-        row = row_of(problem.x)
+        row = row_of(problem.data.example[0])
         return cls(status.ok, status.problems, problem.prior_std, state, weights, *code, row, *own)
 
     @property

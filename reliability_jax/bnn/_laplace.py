@@ -14,24 +14,24 @@ from jax.flatten_util import ravel_pytree
 from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
-from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax._numerics.extended import safe_sqrt
-from reliability_jax._numerics.linalg import guarded
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.roots import positive_root
 from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.bnn._curvature import Curvature, gauss_newton
+from reliability_jax.bnn._data import Data
 from reliability_jax.bnn._held_out import best_prior_std
 from reliability_jax.bnn._inputs import Inputs, take
 from reliability_jax.bnn._kronecker import Blocks, kronecker
 from reliability_jax.bnn._laplace_fit import Laplace
 from reliability_jax.bnn._last_layer import LastLayer, find_last_layer
 from reliability_jax.bnn._likelihoods import Likelihood
+from reliability_jax.bnn._loops import fit_point
 from reliability_jax.bnn._low_rank import LowRank, low_rank
 from reliability_jax.bnn._network import Network, outputs
-from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem
-from reliability_jax.bnn._training import TrainingInfo, fit_point, without_derivative
+from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem, compiled
+from reliability_jax.bnn._training import TrainingInfo, without_derivative
 
 _FULL_BY_DEFAULT, _FULL_AT_MOST, _RANK = 2000, 20_000, 100
 _MOST_LEFT_OUT = 0.2
@@ -70,8 +70,8 @@ def laplace(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Inputs,
-    y: Numbers,
+    x: Data,
+    y: Numbers | None = None,
     *,
     subset: str = "last_layer",
     curvature: str | None = None,
@@ -144,9 +144,7 @@ def laplace(
     return _fit(key, problem, plan=plan)
 
 
-@jit(static_argnames="plan")
-@fast_convolutions
-@guarded
+@compiled(static_argnames="plan")
 def _fit(key: jax.Array, problem: Problem, plan: _Plan) -> tuple[Laplace, LaplaceInfo]:
     subspace_key, draws_key = (jax.random.fold_in(jax.random.clone(key), n) for n in (2, 3))
     weights, state, trained = fit_point(key, problem)
@@ -218,7 +216,7 @@ def _determined(values: jax.Array, precision: jax.Array) -> jax.Array:
 
 def _validated_prior_std(key: jax.Array, problem: Problem, fitted: Laplace) -> jax.Array:
     assert problem.validation is not None
-    x, y = problem.validation
+    x, y = problem.validation.whole("bnn.laplace").example
 
     def loss(prior_std: jax.Array) -> jax.Array:
         return _losses(key, replace(fitted, prior_std=prior_std), x, y).sum()
@@ -244,7 +242,7 @@ def _with_the_prior_checked(
     """Whether the posterior predicts worse than its centre, by more than chance explains."""
     allowed: jax.Array | float = _HARMLESS
     if problem.validation is not None:
-        x, y = problem.validation
+        x, y = problem.validation.whole("bnn.laplace").example
     elif hasattr(problem.likelihood, "marginal"):
         # A normal's loss is the quadratic that Laplace takes it for: these rows can show no fault.
         return info

@@ -14,14 +14,16 @@ from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax._numerics.linalg import guarded
 from reliability_jax._numerics.maps import map_bounded
-from reliability_jax._numerics.typed import PyTree, jit, map_leaves
+from reliability_jax._numerics.typed import PyTree, jit, map_leaves, vmap
 from reliability_jax.augment import Batch
+from reliability_jax.bnn._data import Data
 from reliability_jax.bnn._fitted import Members
-from reliability_jax.bnn._inputs import Inputs, row_count, take
+from reliability_jax.bnn._inputs import row_count, take
 from reliability_jax.bnn._likelihoods import Likelihood
+from reliability_jax.bnn._loops import train
 from reliability_jax.bnn._network import Network, of_row, run
-from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem
-from reliability_jax.bnn._training import TrainingInfo, fit_point, without_derivative
+from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem, compiled
+from reliability_jax.bnn._training import Recipe, TrainingInfo, without_derivative
 
 # Dropout is judged by many masks on each of a few rows, since a low rate may drop nothing.
 _MASKS, _ROWS = 64, 8
@@ -31,8 +33,8 @@ def single(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Inputs,
-    y: Numbers,
+    x: Data,
+    y: Numbers | None = None,
     **training: Unpack[Training],
 ) -> tuple[Members, TrainingInfo]:
     """The most probable weights (MAP), as one member. All of its uncertainty is aleatoric.
@@ -41,7 +43,8 @@ def single(
         key: Picks the start, the batches and the dropout masks.
         network: Such as `mlp` makes.
         likelihood: `Gaussian()`, `Heteroscedastic()`, `Categorical()` or your own `Likelihood`.
-        x, y: The inputs `(rows, ...)`, and their targets.
+        x, y: The inputs `(rows, ...)` or a pytree of such, and their targets. Any may be a memory
+            map. With no `y`, `x` is a re-iterable of `(x, y)` batches, such as a list or a loader.
         training: See `Training`.
 
     Example:
@@ -60,8 +63,8 @@ def ensemble(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Inputs,
-    y: Numbers,
+    x: Data,
+    y: Numbers | None = None,
     *,
     members: int = 5,
     **training: Unpack[Training],
@@ -78,10 +81,10 @@ def ensemble(
         ((5, 50), (5,))
     """
     problem = checked_problem(network, likelihood, x, y, training, retrain=True)
-    if checks.checked_count("members", members) > 1 and not _members_differ(problem):
+    if checks.checked_count("members", members) > 1 and not members_differ(problem):
         raise InputError(
-            "the members would all be the same, with one start and one batch of all rows: leave "
-            "out params=, give the adapter rebuild=, or lower batch_size"
+            "the members would all be the same, with one start and the same batches: leave out "
+            "params=, give the adapter rebuild=, or give arrays with a lower batch_size"
         )
     return without_derivative(
         "bnn.ensemble", _fit, key, problem, members=int(members), dropout=False
@@ -92,8 +95,8 @@ def dropout(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Inputs,
-    y: Numbers,
+    x: Data,
+    y: Numbers | None = None,
     *,
     members: int = 1,
     **training: Unpack[Training],
@@ -117,11 +120,11 @@ def dropout(
     return without_derivative("bnn.dropout", _fit, key, problem, members=count, dropout=True)
 
 
-def _members_differ(problem: Problem) -> bool:
+def members_differ(problem: Problem) -> bool:
     """Whether the key can reach a member's first step."""
-    if problem.batch_size < row_count(problem.x):
+    if problem.shuffles:
         return True
-    program = jax.make_jaxpr(lambda key: _first_step(key, problem))(jax.random.key(0))
+    program = jax.make_jaxpr(lambda key: _first_step(key, problem.detached()))(jax.random.key(0))
     return any(programs.walk(program, [frozenset({"key"})]))
 
 
@@ -129,7 +132,7 @@ def _members_differ(problem: Problem) -> bool:
 def _first_step(key: jax.Array, problem: Problem) -> list[jax.Array]:
     start_key, transform_key, dropout_key = jax.random.split(key, 3)
     weights, state = problem.start(start_key)
-    new = problem.transformed(transform_key, Batch(problem.x, problem.y), weights.params, state)
+    new = problem.transformed(transform_key, Batch(*problem.data.example), weights.params, state)
     apply = problem.in_training(new.tap)
     out, _ = run(apply, weights.params, state, new.x, dropout_key, True)
     return jax.tree.leaves((weights, new.y, new.views, out))
@@ -146,26 +149,25 @@ def _draws_numbers(problem: Problem) -> bool:
 def _ignores_keys(problem: Problem, params: PyTree, state: PyTree) -> jax.Array:
     # Keys from plain seeds, since splitting one would take as long to compile as the rest.
     keys = jax.vmap(jax.random.key)(jnp.arange(_MASKS * _ROWS))
-    rows = take(
-        problem.x, np.tile(np.linspace(0, row_count(problem.x) - 1, _ROWS, dtype=int), _MASKS)
-    )
+    x = problem.data.example[0]
+    rows = take(x, np.tile(np.linspace(0, row_count(x) - 1, _ROWS, dtype=int), _MASKS))
     out = map_bounded(partial(of_row, problem.network.apply, params, state), rows, keys)
     spread = jnp.ptp(out.reshape(_MASKS, -1), axis=0)
     return jnp.all(spread <= 16 * jnp.finfo(out.dtype).eps * abs(out).max())
 
 
-@jit(static_argnames=("members", "dropout"))
-@fast_convolutions
-@guarded
+@compiled(static_argnames=("members", "dropout"))
 def _fit(
     key: jax.Array, problem: Problem, members: int, dropout: bool
 ) -> tuple[Members, TrainingInfo]:
-    def member(key: jax.Array) -> tuple[Weights, PyTree, TrainingInfo]:
-        weights, state, info = fit_point(key, problem)
-        if dropout:
-            fixed = _ignores_keys(problem, weights.params, state)
-            info = info.with_problems(no_dropout=info.ok & fixed)
-        return weights, state, replace(info, member_axes=1)
-
-    weights, states, info = jax.vmap(member)(jax.random.split(key, members))
+    weights, states, _, info = train(key, problem, Recipe(), members)
+    if dropout:
+        info = info.with_problems(no_dropout=info.ok & _fixed(problem.detached(), weights, states))
     return Members._of(problem, info.status, weights, states, dropout), info
+
+
+@jit
+@fast_convolutions
+@guarded
+def _fixed(problem: Problem, weights: Weights, states: PyTree) -> jax.Array:
+    return vmap(partial(_ignores_keys, problem))(weights.params, states)

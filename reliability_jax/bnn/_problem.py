@@ -3,22 +3,36 @@
 import math
 from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import Any, NamedTuple, TypedDict
+from functools import partial, wraps
+from typing import Any, NamedTuple, ParamSpec, Self, TypedDict, TypeVar
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax.scipy.stats import norm
+from jax.sharding import NamedSharding
 from jax.tree_util import Partial
 
 from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, as_array
+from reliability_jax._numerics.convolutions import fast_convolutions
+from reliability_jax._numerics.linalg import full_precision, guarded
 from reliability_jax._numerics.pytree import as_pytree, pytree, require_pytree, static
 from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.augment import Batch
-from reliability_jax.bnn._inputs import Inputs, as_inputs, require_finite, row_count, take
+from reliability_jax.bnn._data import (
+    Arrays,
+    Data,
+    Minibatch,
+    Rows,
+    Streamed,
+    checked_rows,
+    is_compiling,
+)
+from reliability_jax.bnn._devices import free_devices
+from reliability_jax.bnn._hooks import Hooks, Progress, Store
+from reliability_jax.bnn._inputs import Inputs, row_count, take
 from reliability_jax.bnn._likelihoods import Likelihood, Noise, class_count
 from reliability_jax.bnn._network import (
     Apply,
@@ -30,10 +44,13 @@ from reliability_jax.bnn._network import (
     run,
     tapped,
 )
-from reliability_jax.bnn._noise import first_noise, likeliest_noise
+from reliability_jax.bnn._noise import first_noise, likeliest_noise, streamed_noise
 from reliability_jax.bnn._resnet import as_transformed
+from reliability_jax.bnn._sources import is_pair
 from reliability_jax.joint import LogJoint
 
+P = ParamSpec("P")
+T = TypeVar("T")
 Transform = Callable[..., Batch | tuple[jax.Array, jax.Array]]
 
 _EPOCHS = 100
@@ -46,6 +63,8 @@ _OF_TRAINING = (
     "patience",
     "transform",
     "precision",
+    "checkpoint",
+    "progress",
 )
 
 
@@ -60,10 +79,10 @@ class Training(TypedDict, total=False):
         prior_std: Of the normal prior on every weight and bias. By default 1.
         epochs: Passes over the rows. By default 100; but 0 for given `params`, if the method has
             something to do besides training them. The options of training are then refused.
-        batch_size: By default 128, or all rows if they are fewer.
+        batch_size: By default 128, or all rows if they are fewer. A stream keeps its own batches.
         learning_rate: Where Adam starts, before a cosine decay to 0. By default 0.01.
         optimizer: Any optax optimiser instead. It is static, so make it once.
-        validation: Held-out `(x, y)`. The epoch with the least NLL on them is kept.
+        validation: Held-out `(x, y)`, or batches of them. The epoch with their least NLL is kept.
         patience: Stop after this many epochs with no better validation NLL.
         transform: `(key, x, y, outputs_fn) -> (x, y)` for each batch, to augment or attack it; see
             `rj.augment`. `outputs_fn(x, tap=None)` is the network as it stands, without dropout.
@@ -71,6 +90,8 @@ class Training(TypedDict, total=False):
         precision: Of the network's products while it trains: "default", which is fastest and keeps
             two or three digits on a GPU or TPU, "high" or "highest". Unless it is given, classes
             train at JAX's own setting, and other targets at "highest", which a small noise needs.
+        checkpoint: `rj.io.Checkpoint(folder)`. The same call then resumes where it was stopped.
+        progress: `rj.io.progress_bar()`, or any function `(steps_done, steps, figures)`.
     """
 
     params: PyTree
@@ -80,11 +101,13 @@ class Training(TypedDict, total=False):
     batch_size: int
     learning_rate: Numbers
     optimizer: optax.GradientTransformation
-    validation: tuple[Numbers, Numbers]
+    validation: Data
     patience: int
     transform: Transform
     mask: Numbers
     precision: str
+    checkpoint: Store
+    progress: Progress
 
 
 class Weights(NamedTuple):
@@ -99,65 +122,143 @@ class Weights(NamedTuple):
         return None if self.log_noise is None else jnp.exp(self.log_noise)
 
 
-class Minibatch(NamedTuple):
-    """Some rows, and which of them count."""
-
-    rows: Batch
-    mask: jax.Array | None
-
-
 @pytree
 class Problem:
-    """Hidden rows hold copies of the others, so that they cannot spoil a batch's statistics."""
+    """`x`, `y`, `mask` and `shown` are for rows in memory. `data.sum` serves any."""
 
     network: Network
     likelihood: Likelihood
-    x: Inputs
-    y: jax.Array
-    mask: jax.Array | None
+    data: Rows
     params: PyTree
     state: PyTree
     prior_std: jax.Array
     learning_rate: jax.Array
-    validation: tuple[jax.Array, jax.Array] | None
+    validation: Rows | None
     transform: Transform | None
     epochs: int = static()
     batch_size: int = static()
     optimizer: optax.GradientTransformation | None = static()
     patience: int | None = static()
     precision: str = static()
+    hooks: Hooks | None = static(default=None)
+    # Whether several devices may share the training, and how they split a batch if they do.
+    spreads: bool = static(default=True)
+    batch_sharding: NamedSharding | None = static(default=None)
+    # Where a learned noise starts, once the host has found that from streamed rows.
+    streamed_noise: jax.Array | None = None
 
     def in_training(self, tap: Tap | None) -> Apply:
         """The network as a step of training runs it."""
         return at_precision(tapped(self.network.apply, tap), self.precision)
 
     @property
+    def _arrays(self) -> Arrays:
+        return self.data.whole("this method")
+
+    @property
+    def x(self) -> Inputs:
+        """All the inputs."""
+        return self._arrays.x
+
+    @property
+    def y(self) -> jax.Array:
+        """All the targets."""
+        return self._arrays.y
+
+    @property
+    def mask(self) -> jax.Array | None:
+        """Which rows count, unless all do."""
+        return self._arrays.mask
+
+    @property
     def shown(self) -> jax.Array:
         """Which rows count."""
-        return jnp.ones(row_count(self.x), bool) if self.mask is None else self.mask
+        return self._arrays.shown
 
     @property
     def row(self) -> Inputs:
         """One row of the inputs."""
-        return take(self.x, 0)
+        return take(self.data.example[0], 0)
 
     @property
     def rows(self) -> jax.Array:
-        """How many they are."""
-        return self.shown.sum(dtype=self.prior_std.dtype)
+        """How many rows count."""
+        return jnp.asarray(self.data.shown_count, self.prior_std.dtype)
+
+    @property
+    def _stream(self) -> Streamed | None:
+        return self.data if isinstance(self.data, Streamed) and self.data.own_batches else None
+
+    @property
+    def steps(self) -> int:
+        """In an epoch."""
+        return self._stream.steps if self._stream else -(-self.data.count // self.batch_size)
+
+    @property
+    def shuffles(self) -> bool:
+        """Whether the key picks each batch's rows."""
+        return not self._stream and self.steps > 1
+
+    @property
+    def batch_scale(self) -> float:
+        """From a batch's sum to all rows'. A row of a stream's short batch counts as any other."""
+        return self.steps if self._stream else self.data.count / self.batch_size
+
+    @property
+    def needs_host(self) -> bool:
+        """Whether there is a source to read, or a hook to call."""
+        return any(isinstance(rows, Streamed) for rows in self._rows.values()) or bool(self.hooks)
+
+    @property
+    def _rows(self) -> dict[str, Rows]:
+        return {"data": self.data} | ({"validation": self.validation} if self.validation else {})
+
+    def may_spread(self, *given: PyTree) -> bool:
+        """Whether there is training to share, and devices to share it."""
+        return self.spreads and self.epochs > 0 and bool(free_devices((self, given)))
+
+    def after_training(self) -> Self:
+        """Without what only training needs the host for."""
+        return replace(self, hooks=None, spreads=False)
+
+    def detached(self) -> Self:
+        """For `jit`: without its sources and hooks."""
+        rows: dict[str, PyTree] = {name: own.detached() for name, own in self._rows.items()}
+        return replace(self.after_training(), **rows)
+
+    def with_maps_read(self) -> Self:
+        """With any memory map in memory, as a transformation of JAX's needs it."""
+        rows: dict[str, PyTree] = {
+            name: own.whole(name)
+            for name, own in self._rows.items()
+            if isinstance(own, Streamed) and not own.own_batches
+        }
+        return replace(self, **rows)
+
+    def with_streamed_noise(self) -> Self:
+        """Ready for `start`, which cannot read a source itself."""
+        data, learned = self.data, self.likelihood.learns_noise
+        if not (isinstance(data, Streamed) and learned and self.params is not None):
+            return self
+        x = data.example[0]
+        params, state = _start(self.network, jax.random.key(0), x, self.params, self.state)
+        network = partial(outputs, self.network.apply, params, state)
+        return replace(self, streamed_noise=streamed_noise(self.likelihood, network, data))
 
     def start(self, key: jax.Array) -> tuple[Weights, PyTree]:
         """One member's first weights and state."""
-        params, state = _start(self.network, key, self.x, self.params, self.state)
+        x, y = self.data.example
+        params, state = _start(self.network, key, x, self.params, self.state)
         if not self.likelihood.learns_noise:
             return Weights(params, None), state
-        if self.params is not None:
-            out = outputs(self.network.apply, params, state, self.x)
-            noise = likeliest_noise(self.likelihood, out, self.y, self.mask)
+        if self.streamed_noise is not None:
+            noise = self.streamed_noise
+        elif self.params is not None and isinstance(self.data, Arrays):
+            out = outputs(self.network.apply, params, state, x)
+            noise = likeliest_noise(self.likelihood, out, y, self.data.mask)
         else:
-            out = jax.eval_shape(_first_outputs, self.network, self.x, None, self.state)
-            shown = jnp.expand_dims(self.shown, range(1, self.y.ndim))
-            noise = first_noise(self.likelihood, out, self.y.astype(out.dtype).var(0, where=shown))
+            out = jax.eval_shape(_first_outputs, self.network, x, self.params, self.state)
+            noise = first_noise(self.likelihood, out, self.data.target_variance(out.dtype))
         return Weights(params, jnp.log(noise)), state
 
     def transformed(self, key: jax.Array, batch: Batch, params: PyTree, state: PyTree) -> Batch:
@@ -187,14 +288,36 @@ class Problem:
         likelihood = Partial(fn, apply, self.likelihood, state)
         prior = Partial(log_prior, self.prior_std)
         joint = LogJoint.from_functions(prior, likelihood, weights, (rows.x, rows.y), mask=mask)
-        return joint.tempered(likelihood=row_count(self.x) / row_count(rows.x))
+        return joint.tempered(likelihood=self.batch_scale if batch else 1.0)
+
+
+def compiled(**options: object) -> Callable[[Callable[P, T]], Callable[P, T]]:
+    """`jit`, for a function of a `Problem`. If that needs the host, the function runs as Python."""
+
+    def decorate(fn: Callable[P, T]) -> Callable[P, T]:
+        whole: Callable[..., T] = jit(fast_convolutions(guarded(fn)), **options)
+
+        @wraps(fn)
+        def call(*args: P.args, **named: P.kwargs) -> T:
+            given: list[Any] = list(args)
+            at = next(place for place, arg in enumerate(args) if isinstance(arg, Problem))
+            if given[at].needs_host and (checks.is_traced(args) or is_compiling()):
+                given[at] = given[at].with_maps_read()
+            if not given[at].needs_host and (not given[at].may_spread(args) or is_compiling()):
+                return whole(*given, **named)
+            with full_precision():
+                return fn(*given, **named)  # type: ignore[arg-type]
+
+        return call
+
+    return decorate
 
 
 def checked_problem(
     network: Network,
     likelihood: Likelihood,
-    x: Inputs,
-    y: Numbers,
+    x: Data,
+    y: Numbers | None,
     options: Training,
     *,
     retrain: bool,
@@ -215,29 +338,26 @@ def checked_problem(
                 f"{unused[0]} is for training, and given params train only if epochs= is given"
             )
 
-    def checked_rows(
-        suffix: str, x: Inputs, y: Numbers, mask: jax.Array | None
-    ) -> tuple[jax.Array, jax.Array]:
-        with jax.ensure_compile_time_eval():
-            y = as_array(y)
-            stacked = isinstance(x, list | tuple) and (len(x),) == y.shape[:1]
-            x = as_inputs(f"x{suffix}", x, as_array, stacked)
-            if (shape := jax.tree.leaves(x)[0].shape)[:1] != y.shape[:1]:
-                raise InputError(f"x{suffix} has shape {shape}, and y{suffix} has shape {y.shape}")
-            x, y = (x, y) if mask is None else _filled(x, y, mask)
-        require_finite(f"x{suffix}", x)
-        out = jax.eval_shape(_first_outputs, network, x, params, state)
-        return x, likelihood.checked_targets(f"y{suffix}", y, out)
-
-    with jax.ensure_compile_time_eval():
-        mask = as_array(given["mask"]) if "mask" in given else None
-    x, y = checked_rows("", x, y, mask)
-    validation = given.get("validation")
-    if "patience" in given and validation is None:
+    if "patience" in given and "validation" not in given:
         raise InputError("patience needs validation=(x, y)")
     if {"optimizer", "learning_rate"} <= given.keys():
         raise InputError("give the learning rate to your optimizer, not as learning_rate=")
-    out = jax.eval_shape(_first_outputs, network, x, params, state)
+    if y is None and (fixed := sorted({"batch_size", "mask"} & given.keys())):
+        raise InputError(f"{fixed[0]} is for x and y as arrays: batches are used as they come")
+    hooks = _checked_hooks(given.get("checkpoint"), given.get("progress"))
+    size = checks.checked_count("batch_size", given.get("batch_size", 128))
+
+    def outputs_like(x: Inputs) -> jax.ShapeDtypeStruct:
+        like: jax.ShapeDtypeStruct = jax.eval_shape(_first_outputs, network, x, params, state)
+        return like
+
+    with jax.ensure_compile_time_eval():
+        mask = as_array(given["mask"]) if "mask" in given else None
+    data = checked_rows("", x, y, mask, size, likelihood, outputs_like)
+    if (validation := given.get("validation")) is not None:
+        x, y = validation if is_pair(validation) else (validation, None)
+        validation = checked_rows(" of validation", x, y, None, size, likelihood, outputs_like)
+    out = outputs_like(data.example[0])
     dtype, usual = out.dtype, jax.default_matmul_precision.value or "default"
     if "precision" in given:
         precision = checked_precision(given["precision"])
@@ -246,31 +366,38 @@ def checked_problem(
     problem = Problem(
         network,
         likelihood,
-        x,
-        y,
-        mask,
+        data,
         params,
         state,
         checks.checked_scalar("prior_std", given.get("prior_std", 1), checks.POSITIVE, dtype),
         checks.checked_scalar(
             "learning_rate", given.get("learning_rate", 0.01), checks.POSITIVE, dtype
         ),
-        None if validation is None else checked_rows(" of validation", *validation, None),  # type: ignore[call-arg]
+        validation,
         as_pytree(given["transform"]) if "transform" in given else None,
         checks.checked_count("epochs", given.get("epochs", _EPOCHS), 0),
-        min(checks.checked_count("batch_size", given.get("batch_size", 128)), row_count(x)),
+        data.batch_size(size),
         given.get("optimizer"),
         checks.checked_count("patience", given["patience"]) if "patience" in given else None,
         precision,
+        hooks,
     )
     if problem.transform is not None:
         _probe_transform(problem)
     return problem
 
 
+def _checked_hooks(checkpoint: object, progress: Any) -> Hooks | None:
+    if not isinstance(checkpoint, Store | None):
+        raise InputError(f"checkpoint must be an rj.io.Checkpoint(folder), not {checkpoint!r}")
+    if progress is not None and not callable(progress):
+        raise InputError(f"progress must be rj.io.progress_bar() or a function, not {progress!r}")
+    return None if checkpoint is None and progress is None else Hooks(checkpoint, progress)
+
+
 def _probe_transform(problem: Problem) -> None:
     """Trace it on concrete rows, so that a wrong range or option raises and does not become NaN."""
-    batch = Batch(take(problem.x, slice(problem.batch_size)), problem.y[: problem.batch_size])
+    batch = problem.data.first(problem.batch_size).rows
 
     def probe(key: jax.Array) -> jax.Array:
         start = _start(
@@ -279,13 +406,6 @@ def _probe_transform(problem: Problem) -> None:
         return problem.transformed(key, batch, *start).x
 
     jax.eval_shape(probe, jax.random.key(0))
-
-
-def _filled(x: Inputs, y: jax.Array, mask: jax.Array) -> tuple[jax.Array, jax.Array]:
-    checks.check_mask(mask, row_count(x))
-    places = jnp.arange(row_count(x))
-    stand_ins = jnp.flatnonzero(mask, size=row_count(x))[places % jnp.maximum(mask.sum(), 1)]
-    return take((x, y), jnp.where(mask, places, stand_ins))
 
 
 def _start(

@@ -18,12 +18,27 @@ from reliability_jax._numerics.linalg import guarded
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.pytree import all_finite, pytree, static
 from reliability_jax._numerics.typed import PyTree, jit, map_leaves, vmap
+from reliability_jax.bnn._data import Data
 from reliability_jax.bnn._fitted import Members
-from reliability_jax.bnn._inputs import Inputs, row_count, take
+from reliability_jax.bnn._inputs import row_count, take
 from reliability_jax.bnn._likelihoods import Likelihood
+from reliability_jax.bnn._loops import train_each
 from reliability_jax.bnn._network import Network, outputs
-from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem, log_prior
-from reliability_jax.bnn._training import TrainingInfo, fit_point, stayed_near, without_derivative
+from reliability_jax.bnn._problem import (
+    Problem,
+    Training,
+    Weights,
+    checked_problem,
+    compiled,
+    log_prior,
+)
+from reliability_jax.bnn._training import (
+    Recipe,
+    Trained,
+    TrainingInfo,
+    stayed_near,
+    without_derivative,
+)
 from reliability_jax.fit import Info, Status
 from reliability_jax.joint import LogJoint
 from reliability_jax.posterior import SampledPosterior
@@ -72,8 +87,8 @@ def sgmcmc(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Inputs,
-    y: Numbers,
+    x: Data,
+    y: Numbers | None = None,
     *,
     method: str = "sghmc",
     chains: int = 4,
@@ -92,7 +107,8 @@ def sgmcmc(
     cycles, Zhang, Li, Zhang, Chen and Wilson (2020), arXiv:1902.03932.
 
     Args:
-        key, network, likelihood, x, y, training: As in `single`.
+        key, network, likelihood, x, y, training: As in `single`. It needs all rows in memory, so
+            it reads a memory map whole, and refuses batches.
         method: "sghmc" or "sgld".
         chains, warmup, draws, thin, cycles: As in `rj.infer.sgld`.
         step_size: By default, one at which the batches' noise inflates the variance by about a
@@ -110,6 +126,7 @@ def sgmcmc(
     """
     checks.check_choice("method", method, ("sghmc", "sgld"))
     problem = checked_problem(network, likelihood, x, y, training, retrain=False, own="batch_size")
+    problem = replace(problem, data=problem.data.whole("bnn.sgmcmc"))
     positive = partial(checks.checked_scalar, domain=checks.POSITIVE, dtype=problem.prior_std.dtype)
     step = None if step_size is None else positive("step_size", step_size)
     plain = np.isscalar(temperature) and temperature == 1
@@ -123,8 +140,8 @@ def mcmc(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Inputs,
-    y: Numbers,
+    x: Data,
+    y: Numbers | None = None,
     *,
     method: str = "mclmc",
     chains: int = 4,
@@ -155,6 +172,7 @@ def mcmc(
     """
     checks.check_choice("method", method, ("mclmc", "nuts"))
     problem = checked_problem(network, likelihood, x, y, training, retrain=False)
+    problem = replace(problem, data=problem.data.whole("bnn.mcmc"))
     if method == "mclmc" and max_depth != _MAX_DEPTH:
         raise InputError("max_depth is for method='nuts'")
     steps = 1 if method == "nuts" and thin is _THIN else checks.checked_count("thin", thin)
@@ -222,12 +240,26 @@ def _sharpness(key: jax.Array, problem: Problem, joint: LogJoint) -> jax.Array:
     return jnp.asarray(jnp.linalg.norm(vector))
 
 
-@jit(static_argnames="chains")
-@fast_convolutions
-@guarded
+@compiled(static_argnames="chains")
 def _fit(
     key: jax.Array, problem: Problem, sampler: _Sampler, chains: int
 ) -> tuple[Members, SamplerInfo]:
+    train_keys, chain_keys = vmap(_pair)(jax.random.split(key, chains))
+    trained = train_each(train_keys, problem, Recipe())
+    return _sample(chain_keys, problem.detached(), sampler, trained)
+
+
+def _pair(key: jax.Array) -> tuple[jax.Array, ...]:
+    return tuple(jax.random.split(key))
+
+
+@jit
+@fast_convolutions
+@guarded
+def _sample(
+    keys: jax.Array, problem: Problem, sampler: _Sampler, starts: Trained
+) -> tuple[Members, SamplerInfo]:
+    chains = len(keys)
     stride, apply = max(row_count(problem.x) // _WATCHED_ROWS, 1), problem.network.apply
     watched, targets = take((problem.x, problem.y), slice(None, None, stride))
     heat = 1 if sampler.temperature is None else jnp.maximum(sampler.temperature, 1)
@@ -245,10 +277,9 @@ def _fit(
             parts.append(predictive.mean)
         return jnp.concatenate([part.ravel() for part in parts])
 
-    def chain(key: jax.Array) -> tuple[Weights, PyTree, jax.Array, SamplerInfo]:
-        train_key, chain_key = jax.random.split(key)
-        start, state, trained = fit_point(train_key, problem)
-        drawn, divergences = sampler.chain(chain_key, problem, problem.joint(start, state))
+    def chain(key: jax.Array, begun: Trained) -> tuple[Weights, PyTree, jax.Array, SamplerInfo]:
+        start, state, _, trained = begun
+        drawn, divergences = sampler.chain(key, problem, problem.joint(start, state))
         values = map_bounded(lambda params: outputs(apply, params, state, watched), drawn.params)
         first = loss(outputs(apply, start.params, state, watched), start)
         # Typical draws lie half a nat below the mode for each weight.
@@ -256,11 +287,11 @@ def _fit(
         near = stayed_near(first, jax.vmap(loss)(values, drawn).mean() - typical)
         blew_up = trained.problems["diverged"] | ~all_finite((drawn, values)) | ~near
         problems = trained.problems | {"diverged": blew_up}
-        own = {"training": replace(trained, member_axes=1), "divergences": divergences}
+        own = {"training": trained, "divergences": divergences}
         info = SamplerInfo.judged(problems, rhat=None, ess=None, **own)
         return drawn, state, jax.vmap(predictions)(values, drawn), info
 
-    drawn, states, values, info = vmap(chain)(jax.random.split(key, chains))
+    drawn, states, values, info = vmap(chain)(keys, starts)
     rhat, ess = _mixing(values)
     unmixed = jnp.full(chains, info.ok.all() & ~(rhat <= _HIGHEST_RHAT))
     info = replace(info.with_problems(unmixed=unmixed), rhat=rhat, ess=ess)

@@ -1,4 +1,4 @@
-"""The one training loop."""
+"""One member's training: its start, its step, and the books of each epoch. `_loops` runs them."""
 
 from collections.abc import Callable
 from typing import ClassVar, NamedTuple, TypeVar
@@ -9,15 +9,13 @@ import optax
 from jax import lax
 
 from reliability_jax._numerics.gradients import refusing_gradient
-from reliability_jax._numerics.keys import scan_keys
 from reliability_jax._numerics.optimise import apply_step
 from reliability_jax._numerics.pytree import all_finite, pytree, select, static
-from reliability_jax._numerics.shuffle import shuffle_secrets, shuffled
 from reliability_jax._numerics.typed import PyTree, map_leaves
-from reliability_jax.augment import Batch, jensen_shannon
-from reliability_jax.bnn._inputs import row_count
+from reliability_jax.augment import jensen_shannon
+from reliability_jax.bnn._data import Arrays, Minibatch
 from reliability_jax.bnn._network import Key, outputs, run
-from reliability_jax.bnn._problem import Minibatch, Problem, Weights, log_prior
+from reliability_jax.bnn._problem import Problem, Weights, log_prior
 from reliability_jax.fit import Info, Status
 
 T = TypeVar("T")
@@ -72,10 +70,22 @@ class TrainingInfo(Info):
         return super().status.over_members(min(self.member_axes, jnp.ndim(self.ok)))
 
 
-class _Learner(NamedTuple):
+class Learner(NamedTuple):
+    """What a step changes: the numbers that it learns, and whatever `notes` its recipe keeps."""
+
     free: PyTree
     state: PyTree
     optimizer_state: optax.OptState
+    notes: PyTree = None
+
+
+class Trained(NamedTuple):
+    """Of the best epoch if there is validation, and else of the last."""
+
+    free: PyTree
+    state: PyTree
+    notes: PyTree
+    info: TrainingInfo
 
 
 class _Best(NamedTuple):
@@ -83,14 +93,70 @@ class _Best(NamedTuple):
     epochs: jax.Array
     free: PyTree
     state: PyTree
+    notes: PyTree
 
 
-class _Progress(NamedTuple):
+class Run(NamedTuple):
+    """All that passes from one epoch to the next. A checkpoint stores it under these names."""
+
     epoch: jax.Array
-    learner: _Learner
+    learner: Learner
+    first_loss: jax.Array
     losses: jax.Array
     validation_losses: jax.Array
     best: _Best | None
+
+
+@pytree
+class Recipe:
+    """How a method trains one member. This one descends to the most probable weights."""
+
+    def start(self, key: jax.Array, problem: Problem) -> tuple[PyTree, PyTree]:
+        """The first free numbers and state."""
+        return problem.start(key)
+
+    def point(self, problem: Problem, free: PyTree) -> Weights:
+        """The weights that validation and the transform see."""
+        weights: Weights = free
+        return weights
+
+    def loss(
+        self, problem: Problem, free: PyTree, state: PyTree, batch: Minibatch, key: jax.Array
+    ) -> tuple[jax.Array, PyTree]:
+        """Minus the log posterior for each row, and the new state."""
+        weights = self.point(problem, free)
+        return misfit(problem, weights, state, batch, key, log_prior(problem.prior_std, weights))
+
+    def optimizer(self, problem: Problem) -> optax.GradientTransformation:
+        """The user's, or Adam with a cosine decay."""
+        steps = max(problem.steps * problem.epochs, 1)
+        rate = optax.cosine_decay_schedule(problem.learning_rate, steps)
+        return problem.optimizer or optax.adam(rate)
+
+    def learner(self, problem: Problem, free: PyTree, state: PyTree) -> Learner:
+        """Before the first step."""
+        return Learner(free, state, self.optimizer(problem).init(free))
+
+    def step(
+        self, problem: Problem, learner: Learner, batch: Minibatch, key: jax.Array
+    ) -> tuple[Learner, jax.Array]:
+        """After one batch, which is transformed already; and that batch's loss."""
+
+        def loss(free: PyTree, key: jax.Array) -> tuple[jax.Array, PyTree]:
+            return self.loss(problem, free, learner.state, batch, key)
+
+        def same_loss(trial: PyTree) -> jax.Array:
+            return loss(trial, jax.random.clone(key))[0]
+
+        (value, state), slope = jax.value_and_grad(loss, has_aux=True)(learner.free, key)
+        free, inner = apply_step(
+            self.optimizer(problem), same_loss, learner.free, learner.optimizer_state, value, slope
+        )
+        return Learner(free, state, inner, learner.notes), value
+
+    def after_epoch(self, problem: Problem, learner: Learner, epoch: jax.Array) -> Learner:
+        """Before the epoch, which counts from 0, is validated."""
+        return learner
 
 
 def without_derivative(name: str, fit: Callable[..., T], *arguments: PyTree, **fixed: object) -> T:
@@ -98,22 +164,20 @@ def without_derivative(name: str, fit: Callable[..., T], *arguments: PyTree, **f
     return refusing_gradient(fit(*lax.stop_gradient(arguments), **fixed), arguments, name)
 
 
-def fit_point(key: jax.Array, problem: Problem) -> tuple[Weights, PyTree, TrainingInfo]:
-    """One member's most probable weights, and its state."""
-
-    def loss(
-        weights: Weights, state: PyTree, batch: Minibatch, key: jax.Array
-    ) -> tuple[jax.Array, PyTree]:
-        rows, mask = batch
-        apply = problem.in_training(rows.tap)
-        out, moved = run(apply, weights.params, state, rows.x, key, True)
-        fit = problem.likelihood.log_prob(out, weights.noise, rows.y).sum(where=mask)
-        prior = log_prior(problem.prior_std, weights)
-        value = -(fit * (row_count(problem.x) / row_count(rows.x)) + prior) / problem.rows
-        return value + inconsistency(problem, weights, state, batch, out, key), moved
-
-    start_key, train_key = jax.random.split(key)
-    return train(train_key, problem, *problem.start(start_key), loss, lambda weights: weights)
+def misfit(
+    problem: Problem,
+    weights: Weights,
+    state: PyTree,
+    batch: Minibatch,
+    key: Key,
+    prior: jax.Array | float = 0.0,
+) -> tuple[jax.Array, PyTree]:
+    """A batch's estimate of -(log likelihood + `prior`) for each row, and the new state."""
+    rows, mask = batch
+    out, moved = run(problem.in_training(rows.tap), weights.params, state, rows.x, key, True)
+    fit = problem.likelihood.log_prob(out, weights.noise, rows.y).sum(where=mask)
+    value = -(fit * problem.batch_scale + prior) / problem.rows
+    return value + inconsistency(problem, weights, state, batch, out, key), moved
 
 
 def inconsistency(
@@ -130,95 +194,89 @@ def inconsistency(
     )
     logits = jax.vmap(lambda out: problem.likelihood.predictive(out, weights.noise).log_probs)
     total = jensen_shannon(logits(jnp.concatenate([out[None], others]))).sum(where=mask)
-    return rows.consistency * total * (row_count(problem.x) / row_count(rows.x)) / problem.rows
+    return rows.consistency * total * problem.batch_scale / problem.rows
 
 
-def train(
-    key: jax.Array,
-    problem: Problem,
-    free: T,
-    state: PyTree,
-    loss: Callable[[T, PyTree, Minibatch, jax.Array], tuple[jax.Array, PyTree]],
-    point: Callable[[T], Weights],
-) -> tuple[T, PyTree, TrainingInfo]:
-    """Descend `loss(free, state, batch, key) -> (value, state)`. `point(free)` is validated."""
-    rows, size, epochs = row_count(problem.x), problem.batch_size, problem.epochs
-    steps, dtype = -(-rows // size), problem.prior_std.dtype
-    optimizer = problem.optimizer or optax.adam(
-        optax.cosine_decay_schedule(problem.learning_rate, max(steps * epochs, 1))
-    )
+def begin(
+    problem: Problem, recipe: Recipe, key: jax.Array, start: tuple[PyTree, PyTree] | None
+) -> tuple[Run, jax.Array]:
+    """Before any epoch or validation; and the key that the epochs share."""
+    start_key, key = jax.random.split(key)
+    free, state = start or recipe.start(start_key, problem)
+    batch = problem.data.first(problem.batch_size)
+    first_loss = recipe.loss(problem, free, state, batch, jax.random.clone(key))[0]
+    blank = jnp.full(problem.epochs, jnp.nan, problem.prior_std.dtype)
+    learner = recipe.learner(problem, free, state)
+    return Run(jnp.zeros((), jnp.int32), learner, first_loss, blank, blank, None), key
 
-    def step(now: _Learner, key: jax.Array, picks: jax.Array | None) -> tuple[_Learner, jax.Array]:
-        transform_key, loss_key = jax.random.split(key)
-        plain, mask = _plain_batch(problem, picks)
-        changed = problem.transformed(transform_key, plain, point(now.free).params, now.state)
-        batch = Minibatch(changed, mask)
-        (value, state), gradient = jax.value_and_grad(loss, has_aux=True)(
-            now.free, now.state, batch, loss_key
-        )
 
-        def same_loss(trial: T) -> jax.Array:
-            return loss(trial, now.state, batch, jax.random.clone(loss_key))[0]
+def step(
+    problem: Problem, recipe: Recipe, learner: Learner, key: jax.Array, plain: Minibatch
+) -> tuple[Learner, jax.Array]:
+    """After one batch, and its loss."""
+    transform_key, loss_key = jax.random.split(key)
+    if problem.batch_sharding is not None:
+        plain = lax.with_sharding_constraint(plain, problem.batch_sharding)
+    params = recipe.point(problem, learner.free).params
+    rows = problem.transformed(transform_key, plain.rows, params, learner.state)
+    moved, value = recipe.step(problem, learner, Minibatch(rows, plain.mask), loss_key)
+    return _in_dtypes_of(learner, moved), value
 
-        free, inner = apply_step(
-            optimizer, same_loss, now.free, now.optimizer_state, value, gradient
-        )
-        # In the dtypes that the loop began with, which a float64 schedule would widen.
-        return map_leaves(
-            lambda a, b: jnp.asarray(b, a.dtype), now, _Learner(free, state, inner)
-        ), value
 
-    def validated(epochs: jax.Array, learner: _Learner) -> _Best | None:
-        if problem.validation is None:
-            return None
-        (x, y), weights = problem.validation, point(learner.free)
-        out = outputs(problem.network.apply, weights.params, learner.state, x)
-        score = -problem.likelihood.log_prob(out, weights.noise, y).mean()
-        return _Best(score, epochs, learner.free, learner.state)
+def end_epoch(problem: Problem, recipe: Recipe, now: Run, learner: Learner, loss: jax.Array) -> Run:
+    """With the learner that an epoch's steps have made, and their mean loss."""
+    learner = _in_dtypes_of(learner, recipe.after_epoch(problem, learner, now.epoch))
+    losses = now.losses.at[now.epoch].set(loss)
+    return now._replace(epoch=now.epoch + 1, learner=learner, losses=losses)
 
-    def epoch(now: _Progress) -> _Progress:
-        order_key, steps_key = jax.random.split(jax.random.fold_in(key, now.epoch))
-        draws = jax.random.split(steps_key, steps), _order(order_key, rows, steps, size)
-        learner, values = scan_keys(step, now.learner, *draws)
-        losses = now.losses.at[now.epoch].set(values.mean())
-        held_out, best = now.validation_losses, now.best
-        if best and (new := validated(now.epoch + 1, learner)):
-            held_out = held_out.at[now.epoch].set(new.validation_loss)
-            best = select(new.validation_loss < best.validation_loss, new, best)
-        return _Progress(now.epoch + 1, learner, losses, held_out, best)
 
-    def patient(now: _Progress) -> jax.Array:
-        assert now.best
-        assert problem.patience
-        return (now.epoch < epochs) & (now.epoch - now.best.epochs < problem.patience)
+def held_out_loss(problem: Problem, recipe: Recipe, learner: Learner, rows: Minibatch) -> jax.Array:
+    """These validation rows' share of the mean NLL."""
+    assert problem.validation
+    weights = recipe.point(problem, learner.free)
+    out = outputs(problem.network.apply, weights.params, learner.state, rows.rows.x)
+    total = problem.likelihood.log_prob(out, weights.noise, rows.rows.y).sum(where=rows.mask)
+    return -total / problem.validation.count
 
-    blank, zero = jnp.full(epochs, jnp.nan, dtype), jnp.zeros((), jnp.int32)
-    learner = _Learner(free, state, optimizer.init(free))
-    first = last = _Progress(zero, learner, blank, blank, validated(zero, learner))
-    first_loss = last_loss = loss(free, state, _plain_batch(problem, jnp.arange(size)), key)[0]
-    if epochs:
-        # Under vmap, a loop whose length varies by member would select among all of its arrays.
-        if problem.patience is None:
-            last = lax.fori_loop(0, epochs, lambda _, now: epoch(now), first)
-        else:
-            last = lax.while_loop(patient, epoch, first)
-        last_loss = last.losses[last.epoch - 1]
-    sound = all_finite((last.learner.free, last.learner.state)) & stayed_near(first_loss, last_loss)
-    invalid = jnp.isnan(
-        first_loss
-        + problem.learning_rate
-        + sum(part.sum() for part in jax.tree.leaves((problem.x, problem.y)))
-    )
-    if first.best:  # no epoch would ever beat a first score of NaN
-        invalid |= jnp.isnan(first.best.validation_loss)
+
+def scored(now: Run, loss: jax.Array) -> Run:
+    """With the validation loss of its learner, which it keeps if that is the best so far."""
+    new = _Best(loss, now.epoch, now.learner.free, now.learner.state, now.learner.notes)
+    if now.best is None:
+        return now._replace(best=new)
+    best = select(loss < now.best.validation_loss, new, now.best)
+    losses = now.validation_losses.at[now.epoch - 1].set(loss)
+    return now._replace(validation_losses=losses, best=best)
+
+
+def goes_on(problem: Problem, now: Run) -> jax.Array:
+    """Whether it has epochs and patience left."""
+    if problem.patience is None or now.best is None:
+        return now.epoch < problem.epochs
+    return (now.epoch < problem.epochs) & (now.epoch - now.best.epochs < problem.patience)
+
+
+def finish(problem: Problem, last: Run) -> Trained:
+    """What is kept, and the report."""
+    last_loss = last.losses[last.epoch - 1] if problem.epochs else last.first_loss
+    finite = all_finite((last.learner.free, last.learner.state))
+    # A traced number that fails its check is NaN.
+    given = [last.first_loss, problem.learning_rate]
+    if isinstance(problem.data, Arrays):
+        given += [part.sum() for part in jax.tree.leaves(problem.data.example)]
+    if last.best:  # no epoch ever beats a first score of NaN
+        given.append(last.best.validation_loss)
     info = TrainingInfo.judged(
-        {"not_finite": invalid, "diverged": ~sound},
+        {
+            "not_finite": jnp.isnan(sum(given)),
+            "diverged": ~(finite & stayed_near(last.first_loss, last_loss)),
+        },
         losses=last.losses,
         validation_losses=last.validation_losses if last.best else None,
         epochs=last.best.epochs if last.best else last.epoch,
     )
     kept = last.best or last.learner
-    return kept.free, kept.state, info
+    return Trained(kept.free, kept.state, kept.notes, info)
 
 
 def stayed_near(first: jax.Array, last: jax.Array) -> jax.Array:
@@ -226,16 +284,6 @@ def stayed_near(first: jax.Array, last: jax.Array) -> jax.Array:
     return last <= first + 10 + 9 * abs(first)
 
 
-def _order(key: jax.Array, rows: int, steps: int, size: int) -> jax.Array | None:
-    """Each step's rows. The last batch is filled up from the first."""
-    if size == rows:
-        return None
-    places = jnp.arange(steps * size).reshape(steps, size) % rows
-    return shuffled(places, shuffle_secrets(key, rows, 2 * rows.bit_length()), rows)
-
-
-def _plain_batch(problem: Problem, picks: jax.Array | None) -> Minibatch:
-    whole = Minibatch(Batch(problem.x, problem.y), problem.mask)
-    if picks is None:
-        return whole
-    return map_leaves(lambda part: part.at[picks].get(mode="promise_in_bounds"), whole)
+def _in_dtypes_of(old: Learner, new: Learner) -> Learner:
+    """Those that the loop began with, which a float64 schedule would widen."""
+    return map_leaves(lambda was, now: jnp.asarray(now, was.dtype), old, new)

@@ -1,6 +1,6 @@
 """Mean-field variational inference: `rj.infer`'s ELBO, in the training loop."""
 
-from typing import NamedTuple, Unpack
+from typing import Any, Unpack
 
 import jax
 import jax.numpy as jnp
@@ -8,16 +8,21 @@ from jax.flatten_util import ravel_pytree
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
-from reliability_jax._numerics.convolutions import fast_convolutions
-from reliability_jax._numerics.linalg import guarded
-from reliability_jax._numerics.pytree import pytree
-from reliability_jax._numerics.typed import PyTree, jit
+from reliability_jax._numerics.pytree import pytree, static
+from reliability_jax._numerics.typed import PyTree
+from reliability_jax.bnn._data import Data, Minibatch
 from reliability_jax.bnn._fitted import Draw, Drawer, Fitted
 from reliability_jax.bnn._inputs import Inputs
 from reliability_jax.bnn._likelihoods import Likelihood
+from reliability_jax.bnn._loops import train
 from reliability_jax.bnn._network import Network, outputs, run
-from reliability_jax.bnn._problem import Minibatch, Problem, Training, Weights, checked_problem
-from reliability_jax.bnn._training import TrainingInfo, inconsistency, train, without_derivative
+from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem, compiled
+from reliability_jax.bnn._training import (
+    Recipe,
+    TrainingInfo,
+    inconsistency,
+    without_derivative,
+)
 from reliability_jax.infer import elbo
 from reliability_jax.posterior import GaussianPosterior
 
@@ -45,17 +50,53 @@ class MeanField(Fitted):
         return draw
 
 
-class _Normals(NamedTuple):
+@pytree
+class _Normals:
+    """Flat, with the structure and the shapes of the weights that they stand for."""
+
     centre: jax.Array
     log_stds: jax.Array
+    structure: Any = static()
+    leaves: tuple[jax.ShapeDtypeStruct, ...] = static()
+
+    def shaped(self, flat: jax.Array) -> Weights:
+        blank = self.structure.unflatten(jnp.zeros(leaf.shape, leaf.dtype) for leaf in self.leaves)
+        weights: Weights = ravel_pytree(blank)[1](flat)
+        return weights
+
+
+@pytree
+class _Variational(Recipe):
+    first_std: jax.Array
+
+    def start(self, key: jax.Array, problem: Problem) -> tuple[_Normals, PyTree]:
+        weights, state = problem.start(key)
+        centre, (leaves, structure) = ravel_pytree(weights)[0], jax.tree.flatten(weights)
+        like = tuple(jax.ShapeDtypeStruct(leaf.shape, leaf.dtype) for leaf in leaves)
+        log_stds = jnp.full_like(centre, jnp.log(self.first_std))
+        return _Normals(centre, log_stds, structure, like), state
+
+    def point(self, problem: Problem, free: _Normals) -> Weights:
+        return free.shaped(free.centre)
+
+    def loss(
+        self, problem: Problem, free: _Normals, state: PyTree, batch: Minibatch, key: jax.Array
+    ) -> tuple[jax.Array, PyTree]:
+        means = self.point(problem, free)
+        joint = problem.joint(jax.lax.stop_gradient(means), state, batch)
+        posterior = GaussianPosterior(joint, free.centre, jnp.exp(free.log_stds))
+        bound = elbo(key, posterior, joint, draws=1)
+        apply = problem.in_training(batch.rows.tap)
+        out, moved = run(apply, means.params, state, batch.rows.x, None, True)
+        return inconsistency(problem, means, state, batch, out, None) - bound / problem.rows, moved
 
 
 def vi(
     key: jax.Array,
     network: Network,
     likelihood: Likelihood,
-    x: Inputs,
-    y: Numbers,
+    x: Data,
+    y: Numbers | None = None,
     *,
     first_std: Numbers = 0.01,
     **training: Unpack[Training],
@@ -81,25 +122,8 @@ def vi(
     return without_derivative("bnn.vi", _fit, key, problem, first)
 
 
-@jit
-@fast_convolutions
-@guarded
+@compiled()
 def _fit(key: jax.Array, problem: Problem, first_std: jax.Array) -> tuple[MeanField, TrainingInfo]:
-    start_key, train_key = jax.random.split(key)
-    weights, state = problem.start(start_key)
-    centre, unravel = ravel_pytree(weights)
-
-    def loss(
-        free: _Normals, state: PyTree, batch: Minibatch, key: jax.Array
-    ) -> tuple[jax.Array, PyTree]:
-        joint = problem.joint(weights, state, batch)
-        posterior = GaussianPosterior(joint, free.centre, jnp.exp(free.log_stds))
-        bound = elbo(key, posterior, joint, draws=1)
-        means, apply = unravel(free.centre), problem.in_training(batch.rows.tap)
-        out, moved = run(apply, means.params, state, batch.rows.x, None, True)
-        return inconsistency(problem, means, state, batch, out, None) - bound / problem.rows, moved
-
-    start = _Normals(centre, jnp.full_like(centre, jnp.log(first_std)))
-    end, state, info = train(train_key, problem, start, state, loss, lambda q: unravel(q.centre))
-    stds = unravel(jnp.exp(end.log_stds))
-    return MeanField._of(problem, info.status, unravel(end.centre), state, stds), info
+    end, state, _, info = train(key, problem, _Variational(first_std))
+    stds = end.shaped(jnp.exp(end.log_stds))
+    return MeanField._of(problem, info.status, end.shaped(end.centre), state, stds), info

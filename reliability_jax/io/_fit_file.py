@@ -1,21 +1,14 @@
-"""Fits in one file: NumPy's `.npz`, with one more member that describes its arrays in JSON."""
+"""Fits in one file."""
 
-import json
 import os
-import zipfile
-from importlib import metadata
 from pathlib import Path
-
-import numpy as np
 
 from reliability_jax._errors import InputError
 from reliability_jax._numerics.typed import PyTree
+from reliability_jax.io._archive import Format
 from reliability_jax.io._fit_tree import Decoder, encoded
-from reliability_jax.io._output import replacing_files
 
-_FORMAT, _VERSION, _DOCUMENT = "reliability_jax fit", 1, "fit.json"
-# What zipfile, NumPy and json raise on bytes that have been cut off or changed.
-_DAMAGE = (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError)
+_FORMAT = Format("fit", "saved fit", 1, "rj.io.save")
 
 
 def save(path: str | os.PathLike[str], fit: PyTree) -> None:
@@ -34,16 +27,8 @@ def save(path: str | os.PathLike[str], fit: PyTree) -> None:
         >>> rj.io.load(scratch / "fit.npz", joint).params
         {'mean': Array(2., dtype=float32)}
     """
-    path = Path(path)
     tree, arrays = encoded(fit)
-    release = metadata.version("reliability-jax")
-    document = {"format": _FORMAT, "version": _VERSION, "written_by": release, "fit": tree}
-    with replacing_files(path.parent, path.name) as (scratch,), scratch.open("w+b") as file:
-        np.savez(file, *arrays)
-        with zipfile.ZipFile(file, "a") as archive:
-            archive.writestr(_DOCUMENT, json.dumps(document))
-        file.flush()
-        os.fsync(file.fileno())
+    _FORMAT.write(Path(path), {"fit": tree}, arrays)
 
 
 def load(path: str | os.PathLike[str], like: object = None) -> PyTree:
@@ -66,36 +51,7 @@ def load(path: str | os.PathLike[str], like: object = None) -> PyTree:
     """
     path = Path(path)
     try:
-        tree, arrays = _contents(path)
-        return Decoder(arrays, like).whole(tree)
+        document, arrays = _FORMAT.read(path)
+        return Decoder(arrays, like).whole(document.get("fit"))
     except InputError as error:
         raise InputError(f"{path.name}: {error}") from None
-
-
-def _contents(path: Path) -> tuple[object, dict[str, np.ndarray]]:
-    with path.open("rb") as file:
-        try:
-            archive = zipfile.ZipFile(file)
-            if member := archive.testzip():
-                raise zipfile.BadZipFile(f"{member} fails its checksum")
-            document = (
-                json.loads(archive.read(_DOCUMENT)) if _DOCUMENT in archive.namelist() else {}
-            )
-            _check_header(document)
-            file.seek(0)
-            with np.load(file, allow_pickle=False) as members:
-                return document.get("fit"), {k: members[k] for k in members if k != _DOCUMENT}
-        except InputError:
-            raise
-        except _DAMAGE as error:
-            raise InputError(f"it is damaged, or is no saved fit ({error})") from None
-
-
-def _check_header(document: object) -> None:
-    if not isinstance(document, dict) or document.get("format") != _FORMAT:
-        raise InputError("it is damaged, or is no saved fit: rj.io.save writes those")
-    if document.get("version") != _VERSION:
-        raise InputError(
-            f"it has format version {document.get('version')!r}, and this release reads up to "
-            f"{_VERSION}: upgrade reliability_jax"
-        )

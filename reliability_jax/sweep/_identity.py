@@ -1,7 +1,6 @@
 """What makes a call the same call: its description, and a fingerprint of its computation."""
 
 import ast
-import hashlib
 import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
@@ -12,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from reliability_jax._errors import InputError
+from reliability_jax._numerics.digests import digest
 from reliability_jax._numerics.programs import Program, bare, is_literal, is_program
 from reliability_jax.sweep._plan import Plan
 from reliability_jax.sweep._program import Cell
@@ -37,7 +37,7 @@ class Call:
         parts = (
             {f"data[{k!r}]": v for k, v in data.items()} if type(data) is dict else {"data": data}
         )
-        self._data = {name: _digest(jax.tree.leaves(part)) for name, part in parts.items()}
+        self._data = {name: digest(jax.tree.leaves(part)) for name, part in parts.items()}
         self._functions: dict[tuple[int, ...], str] = {}
 
     def description(self, plan: Plan) -> dict[str, str]:
@@ -59,7 +59,7 @@ class Call:
             cells = (c for c in self._cells if all(map(operator.lt, c.program.values(), sizes)))
             # A jaxpr knows its results by place alone.
             named = ([list(each.out_info), each.jaxpr] for each in map(Cell.as_on_a_cpu, cells))
-            self._functions[sizes] = _digest(part for each in named for part in _parts(each))
+            self._functions[sizes] = digest(part for each in named for part in _parts(each))
         return self._data | {FUNCTION: self._functions[sizes]}
 
 
@@ -87,7 +87,7 @@ def described(labels: NDArray[Any]) -> str:
     values = storable(labels)
     shown = np.array2string(values, threshold=6, separator=", ", max_line_width=1000)
     content = values.tolist() if values.dtype == object else [_widest(values)]
-    return f"{shown} (digest {_digest(content)})"
+    return f"{shown} (digest {digest(content)})"
 
 
 def are_described(labels: NDArray[Any], description: str) -> bool:
@@ -108,8 +108,8 @@ def difference(
 
 def _decisive(entry: str) -> str:
     """An axis goes by its digest, since NumPy's print options change how its values are shown."""
-    digest = _AXIS_DIGEST.search(entry)
-    return digest[0] if digest else entry
+    found = _AXIS_DIGEST.search(entry)
+    return found[0] if found else entry
 
 
 def storable(labels: NDArray[Any]) -> NDArray[Any]:
@@ -125,20 +125,6 @@ def _text(value: object) -> str:
 
 def _widest(values: NDArray[Any]) -> NDArray[Any]:
     return values.astype("<f8" if values.dtype.kind == "f" else "<i8")
-
-
-def _digest(parts: Iterable[object]) -> str:
-    digest = hashlib.sha256()
-    for part in parts:
-        if isinstance(part, str):
-            digest.update(part.encode() + b"\0")
-            continue
-        if isinstance(part, jax.Array) and jax.numpy.issubdtype(part.dtype, jax.dtypes.prng_key):
-            part = jax.random.key_data(part)
-        array = np.asarray(part)
-        digest.update(f"{array.dtype}{array.shape}".encode())
-        digest.update(np.ascontiguousarray(array).reshape(-1).view(np.uint8).data)
-    return digest.hexdigest()[:16]
 
 
 def _parts(value: Any) -> Iterator[object]:
