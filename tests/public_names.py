@@ -42,6 +42,15 @@ def signature(name, function):
             yield f"{name}: {p.name}={default}" + f" at {place}" * (p.kind != p.KEYWORD_ONLY)
 
 
+def also_kept(name, function):
+    """The lines of earlier releases, in which the first optional arguments were required."""
+    parameters = [p for p in inspect.signature(function).parameters.values() if p.name != "self"]
+    placed = [p for p in parameters if p.kind == p.POSITIONAL_OR_KEYWORD]
+    named = [f"{p.name}=" for p in parameters if p.kind == p.KEYWORD_ONLY and p.default is p.empty]
+    for count in range(sum(p.default is p.empty for p in placed), len(placed)):
+        yield f"{name}({', '.join([p.name for p in placed[: count + 1]] + named)})"
+
+
 def members(name, kind):
     own = [base for base in kind.__mro__ if base.__module__.startswith("reliability_jax")]
     fields = dataclasses.fields(kind) if dataclasses.is_dataclass(kind) else ()
@@ -67,6 +76,14 @@ def promises():
         flags = [flag for p in command.params for flag in (*p.opts, *p.secondary_opts)]
         lines |= {f"reliability-jax {name}: {flag}" for flag in flags}
     return lines
+
+
+def kept():
+    """Every line that is true, whether or not it needs recording."""
+    functions = {
+        k: v for k, v in public_objects().items() if callable(v) and not inspect.isclass(v)
+    }
+    return promises().union(*(also_kept(*each) for each in functions.items()))
 
 
 def recorded():

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
 Spectrum: TypeAlias = "ArrayLike | pd.DataFrame"
 
 STEEPEST = 10
+_ASYMMETRY = 1e-3
 MOST_EIGENVALUES, MOST_COLUMNS = 1_000_000, 5_000
 
 
@@ -141,6 +142,7 @@ def _table(name: str, frame: "pd.DataFrame", columns: tuple[str, ...]) -> Source
             "its eigenvalues"
         )
     own = [column for column in frame.columns if column in columns]
+    frame = with_rows_of(own, frame)
     values, order = _numbers(name, frame[own]), np.argsort(own)
     if np.isinf(values).any():
         row, column = np.argwhere(np.isinf(values))[0]
@@ -149,7 +151,7 @@ def _table(name: str, frame: "pd.DataFrame", columns: tuple[str, ...]) -> Source
         )
     columns = tuple(own[place] for place in order)
     if is_symmetric(values):
-        return Source(values[np.ix_(order, order)], columns)
+        return Source(((values + values.T) / 2)[np.ix_(order, order)], columns)
     gaps = np.isnan(values)
     whole, gappy = ~gaps.any(axis=1), listed(np.array(own, object)[gaps.any(axis=0)])
     if whole.sum() < 2:
@@ -159,9 +161,26 @@ def _table(name: str, frame: "pd.DataFrame", columns: tuple[str, ...]) -> Source
         )
     lost = f"{(~whole).sum():,} of {len(values):,} rows"
     note = f"Left out {lost} of {named(name)}, for gaps in {gappy}."
-    return Source(values[whole][:, order], columns, (note,) if gaps.any() else ())
+    square = f"{named(name)} is square but not symmetric, so it was taken for rows of data."
+    notes = (note,) * bool(gaps.any()) + (square,) * (len(values) == len(columns))
+    return Source(values[whole][:, order], columns, notes)
+
+
+def with_rows_of(columns: list[str], frame: "pd.DataFrame") -> "pd.DataFrame":
+    """Of a covariance matrix, only the rows of these columns. Rows of data are all kept."""
+    labels = list(map(str, frame.index)) if frame.index.dtype.kind not in "iuf" else []
+    numbers = frame.infer_objects().select_dtypes("number")
+    if not set(columns) <= set(labels) and is_symmetric(numbers.to_numpy(float, na_value=np.nan)):
+        labels = list(numbers.columns)
+    if not set(columns) <= set(labels):
+        return frame
+    return frame.iloc[[labels.index(column) for column in columns]]
 
 
 def is_symmetric(values: NDArray[np.float64]) -> bool:
     """Rows of data are not so by chance, so such a table is a covariance matrix itself."""
-    return values.shape == values.shape[::-1] and np.allclose(values, values.T, 1e-6, 0)
+    if values.shape != values.shape[::-1]:
+        return False
+    # Rounding and printing move an entry by a share of its two variances, even if it is near 0.
+    spreads = np.sqrt(abs(np.diagonal(values)))
+    return bool((abs(values - values.T) <= _ASYMMETRY * np.outer(spreads, spreads)).all())

@@ -9,12 +9,16 @@ from typing import Any
 import pandas as pd
 
 from reliability_jax._errors import InputError
+from reliability_jax._inputs.spectra import MOST_COLUMNS, is_symmetric, with_rows_of
 from reliability_jax._text import argument, listed
 from reliability_jax.io._header import NoHeader
 from reliability_jax.io._names import find_column
 from reliability_jax.io._table import Table, read_table
 
-_EIGENVALUES = re.compile(r"eig(en)?[ _-]?(val(ue)?)?s?|spectrum", re.IGNORECASE)
+_EIGENVALUES = re.compile(
+    r"eig(en)?[ _-]?(val(ue)?)?s?|spectrum|explained[ _]variance_?", re.IGNORECASE
+)
+_SPACED_NUMBERS = re.compile(r"[-+.\deE]+( +[-+.\deE]+)+")
 _SPOILT_NUMBER = re.compile(r"^\W*\d|\d\W\d|^#[A-Z/0]+[!?]$")  # the last is Excel's
 
 
@@ -34,13 +38,25 @@ def read_spectrum(path: str | os.PathLike[str], **options: Any) -> Table:
         >>> rj.io.read_spectrum(scratch / "s.txt").frame.to_numpy().ravel().tolist()
         [1.0, 0.5, 0.25]
     """
+    if Path(path).suffix in (".npy", ".npz"):
+        raise InputError(
+            f"{Path(path).name} is NumPy's own format. Save it as text: numpy.savetxt for "
+            "eigenvalues, or pandas.DataFrame(values).to_csv for a table or a matrix"
+        )
     if (like := options.get("like")) is not None:
-        table = read_table(path, **options)
+        table = _without_rows_left_out(path, options, read_table(path, **options))
         return Table(table.frame.rename(columns=partial(find_column, like.columns)), table.notes)
     try:
         table = read_table(path, **options)
     except NoHeader as refusal:
         return _bare_list(path, options, refusal)
+    if options.get("drop"):
+        table = _without_rows_left_out(path, options, table)
+    if table.frame.shape[1] == 1 and _SPACED_NUMBERS.fullmatch(str(table.frame.columns[0])):
+        raise InputError(
+            f"{Path(path).name} has numbers with spaces between them, and no names. Give "
+            f"{argument('delimiter', ' ')} and {argument('header_line', 0)}"
+        )
     table = _without_idle_columns(table)
     frame, numeric = table.frame, list(table.frame.select_dtypes("number"))
     if len(numeric) > 1 and len(frame) == 1:
@@ -56,6 +72,21 @@ def read_spectrum(path: str | os.PathLike[str], **options: Any) -> Table:
     return Table(frame[names], (*table.notes, f"Took the eigenvalues from under {names[0]!r}."))
 
 
+def _without_rows_left_out(
+    path: str | os.PathLike[str], options: dict[str, Any], table: Table
+) -> Table:
+    """A covariance matrix that loses a column must lose its row, or it would pass for data."""
+    kept = list(table.frame.select_dtypes("number"))
+    if not len(kept) < len(table.frame) <= MOST_COLUMNS:
+        return table
+    try:
+        whole = read_table(path, **{k: v for k, v in options.items() if k not in ("drop", "like")})
+    except InputError:  # a column that was left out is no column of a matrix
+        return table
+    rows = with_rows_of(kept, _without_idle_columns(whole).frame).index
+    return Table(table.frame.iloc[rows].reset_index(drop=True), table.notes)
+
+
 def _bare_list(path: str | os.PathLike[str], options: dict[str, Any], refusal: NoHeader) -> Table:
     """A column or a line of numbers with no name. Anything wider could be misread."""
     options = options | {"header_line": 0}
@@ -69,7 +100,7 @@ def _bare_list(path: str | os.PathLike[str], options: dict[str, Any], refusal: N
     if not frame.select_dtypes("number").equals(frame):
         raise refusal
     values = frame.to_numpy().ravel()
-    if len(values) > 2 and values[0] == 0 < values[-1] < values[1]:
+    if frame.shape[1] == 1 < len(values) and values[0] == 0:
         raise refusal  # pandas names a column 0
     return _as_a_column(Table(frame, table.notes))
 
@@ -81,7 +112,7 @@ def _as_a_column(table: Table) -> Table:
 
 def _without_idle_columns(table: Table) -> Table:
     numbers = table.frame.select_dtypes("number")
-    if min(numbers.shape) < 2:
+    if min(numbers.shape) < 2 or is_symmetric(numbers.to_numpy(float)):
         return table
     counts = numbers.iloc[0].isin([0, 1]) & (numbers.diff().iloc[1:] == 1).all()
     idle = numbers.columns[numbers.isna().all() | (counts & (len(numbers) > 2))]

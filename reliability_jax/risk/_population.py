@@ -43,7 +43,7 @@ def checked_population(
     if theta is None and ood_theta is not None:
         raise InputError("ood_theta is a change from theta, so theta must be given too")
     vectors = {"spectrum": spectrum, "theta": theta, "ood_cov": ood_cov, "ood_theta": ood_theta}
-    shapes = {k: jnp.asarray(v).shape for k, v in vectors.items() if v is not None}
+    shapes = {k: checks.as_array(v).shape for k, v in vectors.items() if v is not None}
     # With no vector at all, one eigenvalue stands for all d of them.
     length = next((shape[0] for shape in shapes.values() if shape), 1)
     for name, shape in shapes.items():

@@ -94,7 +94,8 @@ def _turning_range(problem: Problem, scales: Scales) -> tuple[jax.Array, jax.Arr
 
 def _search(at: Callable[[jax.Array], _Point], low: jax.Array, high: jax.Array) -> jax.Array:
     """The two best log penalties: -inf or +inf at an end, and NaN if a risk was."""
-    tolerance = jnp.finfo(low.dtype).eps ** 0.6
+    eps = jnp.finfo(low.dtype).eps
+    tolerance = eps**0.6
     both = partial(jnp.full, 2, dtype=low.dtype)
 
     def step(walk: _Walk) -> _Walk:
@@ -103,7 +104,10 @@ def _search(at: Callable[[jax.Array], _Point], low: jax.Array, high: jax.Array) 
         noted = _noting(walk.best, walk.last, point)
         # A risk that still falls at the end of the grid is least at +inf.
         beyond = _Point(both(jnp.inf), point.risk, both(0))
-        noted = select(ends, _noting(noted, point, beyond), noted)
+        # Out there the slope can be all rounding, and so can a minimum that gains nothing.
+        flat = (noted.rising.y > high) & (point.risk <= noted.risk * (1 + 64 * eps))
+        at_end = select(flat, _Best(point, beyond, point.risk), _noting(noted, point, beyond))
+        noted = select(ends, at_end, noted)
         best = select(walk.closing, _narrowed(walk.best, walk.last, point), noted)
         best = best._replace(risk=best.risk + 0 * (point.risk + point.slope))
 

@@ -22,6 +22,7 @@ def read(tmp_path, text, **options):
         "first,second,third\n3.5,2,0.25\n",
         "i,variance\n1,3.5\n2,2\n3,0.25\n",
         "name,variance\nPC1,3.5\nPC2,2\nPC3,0.25\n",
+        "explained_variance,ratio\n3.5,0.61\n2,0.35\n0.25,0.04\n",
         "share,Eigenvalue\n0.61,3.5\n0.35,2\n0.04,0.25\n",
     ],
 )
@@ -55,3 +56,11 @@ def test_a_table_loses_its_row_numbers_and_a_second_takes_its_names(tmp_path):
     assert "'id', 'none'" in first.notes[0]
     second = read(tmp_path, "C,other,A_B\n2,0,4\n9,0,6\n1,0,5\n", like=first.frame)
     pd.testing.assert_frame_equal(second.frame, first.frame, check_like=True)
+
+
+@pytest.mark.parametrize(
+    ("text", "remedy"), [("0\n0.25\n2\n3.5\n", "header_line"), ("2 1e-1\n1e-1 3\n", "delimiter")]
+)
+def test_what_could_be_misread_is_refused(tmp_path, text, remedy):
+    with pytest.raises(rj.InputError, match=remedy):
+        read(tmp_path, text)

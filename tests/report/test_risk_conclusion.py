@@ -42,6 +42,9 @@ def test_the_usual_case_in_full():
     ("changes", "words"),
     [
         ({"risk": [1, INF, INF, 1]}, "peaks at d = 10 to 20, where it is infinite."),
+        ({"d": [1, 2, 5, 10, 20], "risk": [1, 2, 1, 4, 1]}, "with a lower peak at d = 2 (2)."),
+        ({"d": [1, 2, 5, 10, 20], "risk": [1, 2, 1, INF, 1]}, "infinite, with a lower peak at"),
+        ({"d": [1, 2, 5, 10, 20], "risk": [1, 2, 1.9, 4, 1]}, "(4) among the sizes swept. At"),
         ({"risk": INF}, "is infinite at every d swept."),
         ({"risk": [1, 2, 3, 4]}, "has no peak among the sizes swept, and is highest at d = 40 (4)"),
         ({"risk": [4, 1, 2, 3]}, "has no peak among the sizes swept, and is highest at d = 5 (4)"),

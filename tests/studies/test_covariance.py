@@ -90,3 +90,23 @@ def test_a_bad_spectrum_is_refused_by_name(spectrum, message):
 def test_default_sizes_pass_the_peak_and_end_at_the_whole_spectrum(n, length, rows, features):
     sizes = chosen_sizes(n, None, length, (0.5, 1, 4))
     assert (sizes.n.tolist(), sizes.d.tolist()) == (rows, features)
+
+
+def test_a_matrix_that_rounding_has_left_asymmetric_is_no_table_of_data():
+    matrix = np.eye(4) + 0.4 * np.eye(4, k=1) + 0.4 * np.eye(4, k=-1)
+    rounded = pd.DataFrame(matrix + 1e-8 * np.eye(4, k=3), columns=list("abcd"))
+    np.testing.assert_allclose(covariance(rounded).spectrum, np.linalg.eigvalsh(matrix)[::-1], 1e-7)
+    assert "taken for rows of data" in covariance(table(0, rows=4)).notes[0]
+
+
+@pytest.mark.parametrize("labels", [True, False])
+def test_a_matrix_that_loses_a_column_loses_its_row(tmp_path, labels):
+    matrix, shifted = table(0).cov(), table(1)[list("abcd")].cov()
+    right = covariance(*(each.drop(index="b", columns="b") for each in (matrix, shifted)))
+    matrix.to_csv(tmp_path / "id.csv", index=labels)
+    shifted.to_csv(tmp_path / "ood.csv", index=labels)
+    read = rj.io.read_spectrum(tmp_path / "id.csv", drop="b").frame
+    like = rj.io.read_spectrum(tmp_path / "ood.csv", like=read.select_dtypes("number")).frame
+    in_python = matrix.drop(columns="b"), shifted.reset_index(drop=True)
+    for found in (covariance(read, like), covariance(*in_python)):
+        np.testing.assert_allclose(found[:2], right[:2], 1e-10)

@@ -18,6 +18,7 @@ Mask = NDArray[np.bool_]
 
 _SHIFTS = ("input_noise_std", "covariate_shift_std")
 _LEAST_RISE = 1.002  # of a peak over both its sides; float32 is good to half of this
+_CLEAR = 1.25  # the same, for a further peak, which a median's noise must not make
 _HONEST_RATIO = 1.1
 _HONEST_COVERAGE = 0.85, 0.95
 _HONEST_ECE = 0.05
@@ -187,7 +188,27 @@ def _peak(curves: _Curves, subject: str, name: str, penalty: int) -> str:
     if unknown.all():
         return f"{opening} could not be computed {curves.where(unknown)}"
     gaps = f"; it could not be computed {curves.where(unknown)}" if unknown.any() else ""
-    return f"{opening} {_shape(curves, values)}{gaps}"
+    return f"{opening} {_shape(curves, values)}{_lower_peaks(curves, values)}{gaps}"
+
+
+def _lower_peaks(curves: _Curves, values: NDArray[Any]) -> str:
+    """Multiple descent: all but the highest of the peaks that stand clear of their two valleys."""
+    known = np.flatnonzero(~np.isnan(values))
+    y = values[known]
+
+    def valley(side: NDArray[Any], height: float) -> float:
+        """The least value before the curve climbs past this height."""
+        return float(side[~np.logical_or.accumulate(side > height)].min(initial=height))
+
+    def stands_clear(at: int) -> bool:
+        return bool(y[at] > _CLEAR * max(valley(y[at::-1], y[at]), valley(y[at:], y[at])))
+
+    summits = 1 + np.flatnonzero((y[1:-1] > y[:-2]) & (y[1:-1] >= y[2:]))
+    lower = [known[at] for at in summits if y[at] < y[summits].max() and stands_clear(at)]
+    if len(lower) > _MOST_RUNS:
+        return f", with {len(lower)} lower peaks"
+    places = " and ".join(f"{curves.at(at)} ({number(values[at])})" for at in lower)
+    return f", with {'lower peaks' if lower[1:] else 'a lower peak'} at {places}" if lower else ""
 
 
 def _shape(curves: _Curves, values: NDArray[Any]) -> str:
