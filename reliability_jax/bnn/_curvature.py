@@ -6,10 +6,10 @@ basis V is held constant, and its tangent carries the coupling instead: V' dG V 
 
 from collections.abc import Callable
 from functools import partial, reduce
-from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.flatten_util import ravel_pytree
@@ -17,17 +17,15 @@ from jax.flatten_util import ravel_pytree
 from reliability_jax._numerics.extended import safe_sqrt
 from reliability_jax._numerics.gradients import refusing_gradient
 from reliability_jax._numerics.linalg import eigh, matmul, plain_cholesky, with_diagonal
-from reliability_jax._numerics.maps import sum_chunks
 from reliability_jax._numerics.memory import default_batch_size, for_device
 from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.typed import PyTree, vmap
-from reliability_jax.bnn._inputs import take
+from reliability_jax.bnn._inputs import Inputs, take
 from reliability_jax.bnn._last_layer import LastLayer
 from reliability_jax.bnn._likelihoods import Information, Likelihood, Noise, class_count
 from reliability_jax.bnn._network import of_row, outputs
 from reliability_jax.bnn._problem import Problem, Weights
 
-T = TypeVar("T")
 Arrays = tuple[jax.Array, ...]
 Pair = tuple[jax.Array, jax.Array]
 # From a direction in a row's outputs to arrays whose sum of squares is the variance along it.
@@ -83,16 +81,10 @@ class Curvature:
         return self.rotate(self.times_root(prior_std, white), back=True)
 
 
-def summer(problem: Problem, fn: Callable[..., T], size: int) -> Callable[..., T]:
-    """From `arguments` to the sum of `fn(x, y, shown, *arguments)` over chunks of rows."""
-
-    def total(*arguments: PyTree) -> T:
-        def chunk(fresh: jax.Array, x: PyTree, y: jax.Array, shown: jax.Array) -> T:
-            return fn(x, y, fresh & shown, *arguments)
-
-        return sum_chunks(chunk, problem.x, problem.y, problem.shown, size=size)
-
-    return total
+def chunk_size(problem: Problem, fn: Callable[..., object]) -> int:
+    """How many rows `fn(x, y, shown)` can take at once. It leaves out what all rows share."""
+    one_row = *take(problem.data.example, slice(1)), np.ones(1, bool)
+    return min(default_batch_size(jax.make_jaxpr(fn)(*one_row)), for_device(1024))
 
 
 def lower_root(matrix: jax.Array) -> jax.Array:
@@ -124,14 +116,12 @@ def gauss_newton(
     flat, unravel = ravel_pytree(weights.params)
     information = partial(_information, likelihood, weights.noise)
 
-    def of_last_layer(
-        row: jax.Array, y: jax.Array, shown: jax.Array
-    ) -> tuple[jax.Array, Information]:
+    def of_last_layer(row: Inputs, y: jax.Array, shown: jax.Array) -> tuple[jax.Array, Information]:
         assert layer is not None
         out, features = layer.run(row)
         return features * shown, jax.tree.map(lambda part: part * shown, information(out, y))
 
-    def roots_of(row: jax.Array, y: jax.Array, shown: jax.Array) -> jax.Array:
+    def roots_of(row: Inputs, y: jax.Array, shown: jax.Array) -> jax.Array:
         """Rows R with R'R = J'FJ."""
         if layer is not None:
             features, found = of_last_layer(row, y, shown)
@@ -139,16 +129,14 @@ def gauss_newton(
         out, pull = jax.vjp(lambda flat: of_row(apply, unravel(flat), state, row), flat)
         return jnp.asarray(vmap(pull)(_root(information(out, y)) * shown)[0])
 
-    def sums(fresh: jax.Array, x: jax.Array, y: jax.Array, shown: jax.Array) -> Arrays:
+    def sums(x: Inputs, y: jax.Array, shown: jax.Array) -> Arrays:
         if layer is not None:
-            return _last_layer_sums(form, *vmap(of_last_layer)(x, y, fresh & shown))
-        roots = lax.collapse(vmap(roots_of)(x, y, fresh & shown), 0, 2)
+            return _last_layer_sums(form, *vmap(of_last_layer)(x, y, shown))
+        roots = lax.collapse(vmap(roots_of)(x, y, shown), 0, 2)
         return (jnp.sum(roots**2, axis=0) if form == "diagonal" else matmul(roots.T, roots),)
 
-    data = problem.x, problem.y, problem.shown
-    one_row = jax.make_jaxpr(of_last_layer if layer else roots_of)(*take(data, 0))
-    size = min(default_batch_size(one_row), for_device(1024))
-    total, *second = sum_chunks(jax.checkpoint(sums), *data, size=size)
+    size = chunk_size(problem, vmap(of_last_layer if layer else roots_of))
+    total, *second = problem.data.sum(jax.checkpoint(sums), size)
     if form == "diagonal":
         return Curvature((jnp.maximum(total, 0),), ())
     if form == "kronecker":
@@ -157,14 +145,14 @@ def gauss_newton(
     values, basis = _eigen(lax.collapse(lax.collapse(total, len(shape)), 0, len(shape)))
     rough = lax.stop_gradient(basis)
 
-    def rotated_sums(fresh: jax.Array, x: jax.Array, y: jax.Array, shown: jax.Array) -> jax.Array:
-        rotated = matmul(lax.collapse(vmap(roots_of)(x, y, fresh & shown), 0, 2), rough)
+    def rotated_sums(x: Inputs, y: jax.Array, shown: jax.Array) -> jax.Array:
+        rotated = matmul(lax.collapse(vmap(roots_of)(x, y, shown), 0, 2), rough)
         return matmul(rotated.T, rotated)
 
     # A small noise makes G so large that float32 rounds its flat directions by more than the prior.
-    out = jax.eval_shape(outputs, apply, weights.params, state, problem.x)
+    out = jax.eval_shape(outputs, apply, weights.params, state, problem.data.example[0])
     if values.dtype != jnp.float64 and not class_count(likelihood, out):
-        again = sum_chunks(jax.checkpoint(rotated_sums), *data, size=size)
+        again = problem.data.sum(jax.checkpoint(rotated_sums), size)
         values, basis = _refined(lax.stop_gradient(values), rough, again)
     return Curvature((values.reshape(shape),), (basis,))
 

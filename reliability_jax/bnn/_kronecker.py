@@ -12,10 +12,9 @@ from jax import lax
 
 from reliability_jax._errors import InputError
 from reliability_jax._numerics.linalg import matmul
-from reliability_jax._numerics.memory import default_batch_size, for_device
 from reliability_jax._numerics.pytree import pytree, static
 from reliability_jax._numerics.typed import PyTree, map_leaves, vmap
-from reliability_jax.bnn._curvature import Curvature, Whiten, information_roots, summer
+from reliability_jax.bnn._curvature import Curvature, Whiten, chunk_size, information_roots
 from reliability_jax.bnn._inputs import Inputs
 from reliability_jax.bnn._last_layer import Places
 from reliability_jax.bnn._layers import Layer, Layers, find_layers
@@ -124,9 +123,7 @@ def kronecker(problem: Problem, weights: Weights, state: PyTree) -> Blocks:
         of_slopes, _ = lax.scan(add, zeros, roots.swapaxes(0, 1))
         return [_gram(own * shown[:, None, None]) for own in features], of_slopes
 
-    x, y = map_leaves(lambda part: part[:1], (problem.x, problem.y))
-    size = default_batch_size(jax.make_jaxpr(passed)(x, y, jnp.ones(1, bool)))
-    of_features, of_slopes = summer(problem, jax.checkpoint(sums), min(size, for_device(1024)))()
+    of_features, of_slopes = problem.data.sum(jax.checkpoint(sums), chunk_size(problem, passed))
     factored = [
         Curvature.of_factors(first, second / (problem.rows * layer.positions))
         for layer, first, second in zip(layers.found, of_features, of_slopes, strict=False)

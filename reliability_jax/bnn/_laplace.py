@@ -1,14 +1,13 @@
 """The Laplace approximation around trained weights."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
-from functools import partial
-from typing import ClassVar, NamedTuple, Unpack
+from typing import ClassVar, NamedTuple, TypeVar, Unpack
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from reliability_jax._errors import InputError
@@ -16,11 +15,12 @@ from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import safe_sqrt
 from reliability_jax._numerics.maps import map_bounded
+from reliability_jax._numerics.memory import for_device
 from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.roots import positive_root
 from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.bnn._curvature import Curvature, gauss_newton
-from reliability_jax.bnn._data import Data
+from reliability_jax.bnn._data import Data, compiled_closure, is_compiling
 from reliability_jax.bnn._held_out import best_prior_std
 from reliability_jax.bnn._inputs import Inputs, take
 from reliability_jax.bnn._kronecker import Blocks, kronecker
@@ -33,10 +33,13 @@ from reliability_jax.bnn._network import Network, outputs
 from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem, compiled
 from reliability_jax.bnn._training import TrainingInfo, without_derivative
 
+T = TypeVar("T")
+
 _FULL_BY_DEFAULT, _FULL_AT_MOST, _RANK = 2000, 20_000, 100
 _MOST_LEFT_OUT = 0.2
 _HARMLESS = 0.05  # nats a row, by which the posterior may predict worse than its centre
 _CHECKED_ROWS, _DRAWS = 64, 100
+_CHUNK = 4096  # rows, for sums whose terms bound their own memory
 
 
 @pytree
@@ -146,8 +149,22 @@ def laplace(
 
 @compiled(static_argnames="plan")
 def _fit(key: jax.Array, problem: Problem, plan: _Plan) -> tuple[Laplace, LaplaceInfo]:
-    subspace_key, draws_key = (jax.random.fold_in(jax.random.clone(key), n) for n in (2, 3))
-    weights, state, trained = fit_point(key, problem)
+    trained = fit_point(jax.random.clone(key), problem)
+    # Training may have needed the host where the rest does not.
+    around = _around if is_compiling() else _compiled_around
+    return around(key, problem.after_training(), *trained, plan=plan)
+
+
+def _around(
+    key: jax.Array,
+    problem: Problem,
+    weights: Weights,
+    state: PyTree,
+    trained: TrainingInfo,
+    plan: _Plan,
+) -> tuple[Laplace, LaplaceInfo]:
+    # Training has split the key in two.
+    subspace_key, draws_key = jax.random.split(jax.random.fold_in(key, 2))
     apply, params, row = problem.network.apply, weights.params, problem.row
     layer = None if plan.hint is None else find_last_layer(apply, params, state, row, plan.hint)
     flat = ravel_pytree(params if layer is None else layer.own)[0]
@@ -161,8 +178,10 @@ def _fit(key: jax.Array, problem: Problem, plan: _Plan) -> tuple[Laplace, Laplac
     elif plan.tuning == "validation":
         fitted = replace(fitted, prior_std=_validated_prior_std(draws_key, problem, fitted))
 
-    out, precision = outputs(apply, params, state, problem.x), fitted.prior_std**-2
-    fit = problem.likelihood.log_prob(out, weights.noise, problem.y).sum(where=problem.mask)
+    def log_likelihood(x: Inputs, y: jax.Array, shown: jax.Array) -> jax.Array:
+        return -_plain_losses(fitted, x, y).sum(where=shown)
+
+    fit, precision = problem.data.sum(log_likelihood, for_device(_CHUNK)), fitted.prior_std**-2
     evidence = fit - (precision * square + jnp.log1p(values / precision).sum()) / 2
 
     diverged = trained.problems["diverged"] | ~jnp.isfinite(fit + square)
@@ -170,13 +189,22 @@ def _fit(key: jax.Array, problem: Problem, plan: _Plan) -> tuple[Laplace, Laplac
         diverged=diverged, bad_curvature=~diverged & ~jnp.isfinite(evidence)
     )
     if layer is not None:
-        info = info.with_problems(not_linear=~diverged & ~layer.gives_the_outputs(row))
+        linear = _as_one_program(problem, layer.gives_the_outputs)(row)
+        info = info.with_problems(not_linear=~diverged & ~linear)
     if isinstance(curvature, LowRank):
         share = curvature.left_out(fitted.prior_std)
         info = replace(info, left_out=share).with_problems(low_rank=share > _MOST_LEFT_OUT)
     if plan.tuning == "evidence":
         info = _with_the_prior_checked(draws_key, problem, fitted, info)
     return replace(fitted, ok=info.ok, problems=info.problems, log_evidence=evidence), info
+
+
+_compiled_around = compiled(static_argnames="plan")(_around)
+
+
+def _as_one_program(problem: Problem, fn: Callable[..., T]) -> Callable[..., T]:
+    """Between passes over streamed rows, `fn` would otherwise run one operation at a time."""
+    return compiled_closure(fn) if problem.needs_host else fn
 
 
 def _curvature(
@@ -216,12 +244,18 @@ def _determined(values: jax.Array, precision: jax.Array) -> jax.Array:
 
 def _validated_prior_std(key: jax.Array, problem: Problem, fitted: Laplace) -> jax.Array:
     assert problem.validation is not None
-    x, y = problem.validation.whole("bnn.laplace").example
 
-    def loss(prior_std: jax.Array) -> jax.Array:
-        return _losses(key, replace(fitted, prior_std=prior_std), x, y).sum()
+    def loss(x: Inputs, y: jax.Array, shown: jax.Array, prior_std: jax.Array) -> jax.Array:
+        return _losses(key, replace(fitted, prior_std=prior_std), x, y).sum(where=shown)
 
-    return best_prior_std(loss, problem.prior_std, partial(lax.fori_loop, 0))
+    total = problem.validation.summer(loss, for_device(_CHUNK))
+    return best_prior_std(total, problem.prior_std, problem.validation.repeat)
+
+
+def _plain_losses(fitted: Laplace, x: Inputs, y: jax.Array) -> jax.Array:
+    """Each row's NLL under the trained weights alone."""
+    out = outputs(fitted._apply, fitted.params, fitted.state, x)
+    return -fitted._likelihood.log_prob(out, fitted._weights.noise, y)
 
 
 def _losses(key: jax.Array, fitted: Laplace, x: Inputs, y: jax.Array) -> jax.Array:
@@ -240,19 +274,25 @@ def _with_the_prior_checked(
     key: jax.Array, problem: Problem, fitted: Laplace, info: LaplaceInfo
 ) -> LaplaceInfo:
     """Whether the posterior predicts worse than its centre, by more than chance explains."""
+
+    def sums(x: Inputs, y: jax.Array, shown: jax.Array) -> jax.Array:
+        excess = _losses(key, fitted, x, y) - _plain_losses(fitted, x, y)
+        return jnp.stack([jnp.ones_like(excess), excess, excess**2]).sum(1, where=shown[None])
+
     allowed: jax.Array | float = _HARMLESS
     if problem.validation is not None:
-        x, y = problem.validation.whole("bnn.laplace").example
+        count, total, squares = problem.validation.sum(sums, for_device(_CHUNK))
     elif hasattr(problem.likelihood, "marginal"):
         # A normal's loss is the quadratic that Laplace takes it for: these rows can show no fault.
         return info
     else:
-        picks = np.linspace(0, len(problem.y) - 1, min(len(problem.y), _CHECKED_ROWS), dtype=int)
-        x, y = take((problem.x, problem.y), picks)
+        x, y = problem.data.example
+        picks = np.linspace(0, len(y) - 1, min(len(y), _CHECKED_ROWS), dtype=int)
+        rows = *take((x, y), picks), np.ones(len(picks), bool)
+        count, total, squares = _as_one_program(problem, sums)(*rows)
         # On its own rows, a sound posterior loses half a nat for each well-determined weight.
         allowed += _determined(fitted._curvature.values, fitted.prior_std**-2) / 2 / problem.rows
-    out = outputs(fitted._apply, fitted.params, fitted.state, x)
-    excess = _losses(key, fitted, x, y) + problem.likelihood.log_prob(out, fitted._weights.noise, y)
-    error = safe_sqrt(excess.var() / len(y))
-    info = info.with_problems(wide_prior=info.ok & (excess.mean() - 2 * error > allowed))
-    return replace(info, excess_nll=excess.mean())
+    excess = total / count
+    error = safe_sqrt((squares / count - excess**2) / count)
+    info = info.with_problems(wide_prior=info.ok & (excess - 2 * error > allowed))
+    return replace(info, excess_nll=excess)

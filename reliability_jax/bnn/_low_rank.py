@@ -12,10 +12,9 @@ from jax.flatten_util import ravel_pytree
 
 from reliability_jax._numerics.linalg import eigh, guarded, matmul
 from reliability_jax._numerics.maps import map_bounded
-from reliability_jax._numerics.memory import default_batch_size, for_device
 from reliability_jax._numerics.pytree import pytree
-from reliability_jax._numerics.typed import PyTree, jit, map_leaves, vmap
-from reliability_jax.bnn._curvature import information_roots, summer
+from reliability_jax._numerics.typed import PyTree, jit, vmap
+from reliability_jax.bnn._curvature import chunk_size, information_roots
 from reliability_jax.bnn._inputs import Inputs
 from reliability_jax.bnn._network import of_row
 from reliability_jax.bnn._problem import Problem, Weights
@@ -75,9 +74,7 @@ def low_rank(
 
         return map_bounded(product, vectors)
 
-    x, y = map_leaves(lambda part: part[:1], (problem.x, problem.y))
-    size = default_batch_size(jax.make_jaxpr(passed)(x, y, jnp.ones(1, bool)))
-    times = summer(problem, products, min(size, for_device(1024)))
+    times = problem.data.summer(products, chunk_size(problem, passed))
     start = jax.random.normal(key, (rank + _PROBES, len(flat)), flat.dtype)
     subspace, probes = _subspace(times(start[:rank]), start[rank:])
     return _nystrom(subspace, probes, times(jnp.vstack([subspace, probes])))

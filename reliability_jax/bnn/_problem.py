@@ -124,7 +124,7 @@ class Weights(NamedTuple):
 
 @pytree
 class Problem:
-    """`x`, `y`, `mask` and `shown` are for rows in memory. `data.sum` serves any."""
+    """`x`, `y` and `mask` are for rows in memory. `data.sum` serves any."""
 
     network: Network
     likelihood: Likelihood
@@ -169,11 +169,6 @@ class Problem:
     def mask(self) -> jax.Array | None:
         """Which rows count, unless all do."""
         return self._arrays.mask
-
-    @property
-    def shown(self) -> jax.Array:
-        """Which rows count."""
-        return self._arrays.shown
 
     @property
     def row(self) -> Inputs:

@@ -16,6 +16,7 @@ from reliability_jax import bnn
 from reliability_jax._numerics import memory
 from reliability_jax.bnn import _laplace_fit
 
+LONG = [pytest.mark.slow, pytest.mark.exhaustive]
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
 X, LABELS = RNG.standard_normal((11, 9, 2)), RNG.integers(3, size=11)
@@ -162,3 +163,36 @@ def test_a_low_rank_has_a_gradient_in_new_inputs_alone():
         jax.eval_shape(
             jax.grad(lambda x: results({"curvature": "low_rank"}, PARAMS["a"], x, X)[-1]), X
         )
+
+
+def of_parts(w, state, x, **options):
+    return apply(w, state, x["signal"] * x["gain"][:, None, None], **options)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"subset": "all", "curvature": "kronecker"},
+        pytest.param({"subset": "all", "curvature": "low_rank"}, marks=LONG),
+        pytest.param({"tune_prior": "validation", "last_layer": "b"}, marks=LONG),
+        pytest.param({"subset": "all", "tune_prior": True}, marks=LONG),
+    ],
+    ids=["kronecker", "low rank", "validated", "checked"],
+)
+def test_ragged_batches_of_dicts_give_the_fit_of_the_whole_array(options):
+    def batches(rows):
+        parts = np.split(np.arange(rows), range(4, rows, 4))
+        return [({"signal": X[p] / 2, "gain": np.full(len(p), 2.0)}, LABELS[p]) for p in parts]
+
+    fit = partial(bnn.laplace, KEY, likelihood=bnn.Categorical(), params=PARAMS, **options)
+    held_out = "tune_prior" in options
+    whole, info = fit(NETWORK, x=X, y=LABELS, validation=(X[:6], LABELS[:6]) if held_out else None)
+    streamed, streamed_info = fit(
+        bnn.Network(init, of_parts), x=batches(11), validation=batches(6) if held_out else None
+    )
+    np.testing.assert_allclose(streamed.log_evidence, whole.log_evidence, 1e-9)
+    np.testing.assert_allclose(streamed.prior_std, whole.prior_std, 1e-9)
+    if options.get("tune_prior") is True:
+        np.testing.assert_allclose(streamed_info.excess_nll, info.excess_nll, 1e-9)
+    found = streamed.predict(KEY, batches(2)[0][0], draws=8000).probs
+    np.testing.assert_allclose(found, whole.predict(KEY, X[:2], draws=8000).probs, 1e-7)
