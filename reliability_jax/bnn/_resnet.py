@@ -221,11 +221,13 @@ def _batch_norm(h: jax.Array, own: Arrays, kept: Arrays, train: bool) -> tuple[j
     """The normalised values, and the running statistics after them."""
     mean, variance = kept["mean"], kept["variance"]
     if train:
-        mean, variance, count = h.mean((0, 1, 2)), h.var((0, 1, 2)), h.size // h.shape[3]
+        # Centring first would write the whole batch once more, and again for the gradient.
+        mean, count = h.mean((0, 1, 2)), h.size // h.shape[3]
+        variance = jnp.maximum((h * h).mean((0, 1, 2)) - mean**2, 0)
         new = {"mean": mean, "variance": variance * (count / max(count - 1, 1))}
         kept = {name: old + _MOMENTUM * (new[name] - old) for name, old in kept.items()}
     factor = own["scale"] * lax.rsqrt(variance + _EPSILON)
-    return (h - _by_channel(mean)) * _by_channel(factor) + _by_channel(own["bias"]), kept
+    return h * _by_channel(factor) + _by_channel(own["bias"] - mean * factor), kept
 
 
 def _max_pooled(h: jax.Array) -> jax.Array:

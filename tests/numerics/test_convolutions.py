@@ -21,6 +21,7 @@ LAYERS = {
     "depthwise": ((2, 6, 5, 4), (3, 2, 1, 4), ("NHWC", "HWIO", "NHWC"), 4, (1, 1)),
     "pixels": ((2, 5, 8, 3), (2, 3, 3, 5), ("NHWC", "HWIO", "NHWC"), 1, (1, 1)),
     "pixels, strided": ((2, 5, 8, 1), (3, 2, 1, 5), ("NHWC", "HWIO", "NHWC"), 1, (2, 1)),
+    "few outputs": ((2, 2, 16, 5), (3, 3, 5, 9), ("NHWC", "HWIO", "NHWC"), 1, (1, 1)),
     "one axis": ((2, 3, 12), (4, 3, 2), ("NCH", "OIH", "NCH"), 1, (1,)),
 }
 
@@ -52,6 +53,22 @@ def test_gradients_in_a_loop_keep_their_values(name):
     assert_all_fast(fast_convolutions(looped), x, w)
     slopes = (jax.grad(fn, (0, 1))(x[0, 0], w[0, 0]) for fn in (fast_convolutions(loss), loss))
     chex.assert_trees_all_equal(*slopes)
+
+
+@pytest.mark.parametrize("members", [1, 2])
+def test_a_kernels_gradient_is_summed_over_a_few_rows_at_a_time(members):
+    rng, shapes = np.random.default_rng(0), ((29, 32, 32, 8), (3, 3, 8, 8))
+    x, w = (jnp.float32(rng.integers(-1, 2, (members, *shape))) for shape in shapes)
+
+    @jax.vmap
+    @jax.grad
+    def slope(w, x):
+        order = "NHWC", "HWIO", "NHWC"
+        return jnp.sum(x * lax.conv_general_dilated(x, w, (1, 1), "SAME", None, None, order))
+
+    fast = jax.jit(fast_convolutions(slope))
+    np.testing.assert_array_equal(fast(w, x), jax.jit(slope)(w, x))
+    assert "tensor<8x32x32x5xf32>" in fast.lower(w, x).as_text()  # the 5 rows left after 3 x 8
 
 
 def test_training_and_attacks_use_the_fast_order():
