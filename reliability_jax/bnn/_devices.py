@@ -21,10 +21,10 @@ _SPLIT, _WHOLE = PartitionSpec(_AXIS), PartitionSpec()
 
 
 def free_devices(given: PyTree) -> Sequence[Any]:
-    """The local ones; but none if the user has chosen one, or has placed what is `given`."""
+    """The local ones; but none if the user has chosen a device or a mesh, or has placed what is `given`."""
     default = jax.default_device.value
     devices = jax.local_devices(backend=default) if isinstance(default, str | None) else []
-    if len(devices) < 2:
+    if len(devices) < 2 or not jax.sharding.get_abstract_mesh().empty:
         return []
     arrays = (leaf for leaf in jax.tree.leaves(given) if isinstance(leaf, jax.Array))
     placed = any(isinstance(leaf, jax.core.Tracer) or leaf.committed for leaf in arrays)

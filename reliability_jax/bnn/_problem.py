@@ -301,7 +301,7 @@ def compiled(**options: object) -> Callable[[Callable[P, T]], Callable[P, T]]:
             if not given[at].needs_host and (not given[at].may_spread(args) or is_compiling()):
                 return whole(*given, **named)
             with full_precision():
-                return fn(*given, **named)  # type: ignore[arg-type]
+                return fn(*given, **named)
 
         return call
 

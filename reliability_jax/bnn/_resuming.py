@@ -55,11 +55,8 @@ class Keeper:
         typed = {name: jnp.asarray(array, wanted[name].dtype) for name, array in arrays.items()}
         saved = _code.restored("arrays", typed, _contents(like, self._rows, typed["trials"]), 0)
         runs: Run = saved["run"]
-        was, now = arrays["trials"], np.asarray(self._trials(runs, saved["rows"]))
-        scale = np.maximum(abs(was).max(axis=1, keepdims=True), [1, 0])
-        with np.errstate(invalid="ignore"):
-            if (abs(was - now) > _WITHIN * scale).any() or (np.isnan(was) != np.isnan(now)).any():
-                raise InputError(_OTHER_CODE.format("the same weights take other steps"))
+        if not _alike(arrays["trials"], np.asarray(self._trials(runs, saved["rows"]))):
+            raise InputError(_OTHER_CODE.format("the same weights take other steps"))
         return runs
 
     def save(self, runs: Run, epoch: int, last: bool) -> None:
@@ -91,6 +88,13 @@ def _trials(problem: Problem, recipe: Recipe, rows: Minibatch, learner: Learner)
 
     counts = np.linspace(0, problem.steps * problem.epochs - 1, _TRIALS, dtype=np.int32)
     return scan_keys(trial, learner, jax.random.split(jax.random.key(0), _TRIALS), counts)[1]
+
+
+def _alike(was: np.ndarray, now: np.ndarray) -> bool:
+    """Beside each member's largest loss, or 1 if that is more, and its longest step."""
+    scale = np.maximum(abs(was).max(axis=1, keepdims=True), [1, 0])
+    with np.errstate(invalid="ignore"):
+        return not ((abs(was - now) > _WITHIN * scale) | (np.isnan(was) != np.isnan(now))).any()
 
 
 def _description(problem: Problem, recipe: Recipe, start: PyTree) -> dict[str, str]:

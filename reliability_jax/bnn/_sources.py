@@ -143,7 +143,9 @@ def is_pair(validation: Any) -> bool:
     if not isinstance(validation, tuple | list) or len(validation) != 2:
         return False
     last = validation[1]
-    return not (isinstance(last, tuple | list) and len(last) == 2 and getattr(last[1], "shape", ()))
+    if not isinstance(last, tuple | list) or len(last) != 2:
+        return True
+    return not getattr(last[1], "ndim", 0)
 
 
 def on_device(block: T) -> T:

@@ -1,6 +1,7 @@
 """A network's training, kept in a folder so that it can resume."""
 
 import os
+import shutil
 from pathlib import Path
 from typing import Any
 
@@ -38,6 +39,9 @@ class Checkpoint:
 
     def _read(self, phase: int, problem: dict[str, str]) -> dict[str, NDArray[Any]] | None:
         path = self._path(phase)
+        # A kill while writing leaves one of these, as large as the checkpoint.
+        for unfinished in list(self._folder.glob(f".partial-*/{path.name}")):
+            shutil.rmtree(unfinished.parent, ignore_errors=True)
         if not path.exists():
             # A folder that cannot be written fails now, and not after the first epoch.
             with replacing_files(self._folder):

@@ -11,6 +11,8 @@ import pytest
 
 import reliability_jax as rj
 from reliability_jax import bnn
+from reliability_jax.bnn._loops import fold_batches
+from reliability_jax.bnn._problem import checked_problem
 
 RNG = np.random.default_rng(0)
 X, Y = RNG.standard_normal((11, 2)), RNG.standard_normal(11)
@@ -67,6 +69,39 @@ def test_each_row_of_a_ragged_stream_counts_once(data):
     np.testing.assert_allclose(info.validation_losses, held_out, **CLOSE)
     np.testing.assert_allclose(fitted.params[0], [np.zeros(2), *kept][info.epochs], **CLOSE)
     assert info.ok
+
+
+def from_torch():
+    torch = pytest.importorskip("torch", reason="PyTorch is only in the benchmarks' environment")
+    rows = torch.utils.data.TensorDataset(torch.tensor(X), torch.tensor(Y))
+    return torch.utils.data.DataLoader(rows, batch_size=4)
+
+
+def from_grain():
+    grain = pytest.importorskip("grain", reason="Grain is not installed")
+    return grain.MapDataset.source(list(zip(X, Y, strict=True))).batch(4)
+
+
+@pytest.mark.parametrize("make", [from_torch, from_grain])
+def test_a_loader_gives_the_fit_of_its_batches(make):
+    own, other = (descend(data, data)[0].params for data in (make(), batches()))
+    np.testing.assert_array_equal(own, other)
+
+
+def test_sums_and_folds_meet_each_row_once_wherever_it_is(tmp_path):
+    def moments(x, y, shown):
+        return shown.sum(), (x * y[:, None]).sum(axis=0, where=shown[:, None])
+
+    def counted(count, key, batch):
+        return count + (len(batch.rows.y) if batch.mask is None else batch.mask.sum())
+
+    # The last batch of arrays is filled up from the first.
+    for x, y, met in (X, Y, 12), (mapped(tmp_path, X), Y, 12), (batches(), None, 11):
+        options = {} if y is None else {"batch_size": 4}
+        problem = checked_problem(LINEAR, bnn.Gaussian(1.0), x, y, options, retrain=True)
+        count, product = problem.data.sum(moments, size=3)
+        assert (count, fold_batches(KEY, problem, counted, jnp.zeros((), int))) == (11, met)
+        np.testing.assert_allclose(product, Y @ X, **CLOSE)
 
 
 def test_a_memory_map_trains_as_its_array_does(tmp_path):

@@ -145,6 +145,7 @@ def test_a_kill_loses_nothing_that_was_written(tmp_path):
     reports = []
     resumed = train(tmp_path / "run", progress=lambda done, *_: reports.append(done))
     assert reports[0] == 2 * STEPS
+    assert [path.name for path in (tmp_path / "run").iterdir()] == ["phase-0.npz"]
     assert_same(resumed, train(tmp_path / "whole"))
 
 
