@@ -245,6 +245,8 @@ def forward(network, key, x):
 
 
 add("bnn", "single ensemble dropout vi laplace", training(), gradient=False)
+add("bnn", "ivon", training(), gradient=False)
+add("bnn", "swag", training(batch_size=4, snapshots=2, draws=2), gradient=False)
 add("bnn", "mcmc sgmcmc", training(**_SHORT, thin=1), gradient=False)
 add("bnn", "mlp", lambda f, k, d: forward(f(2, [3], dropout=0.1), k, d.X))
 add("bnn", "cnn", lambda f, k, d: forward(f(2, [2], [3]), k, d.images))

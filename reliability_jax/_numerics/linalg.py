@@ -15,6 +15,8 @@ from reliability_jax._numerics.typed import jit
 P = ParamSpec("P")
 T = TypeVar("T")
 
+_POWER_STEPS = 12
+
 # An accelerator's default would round the factors to about three digits.
 matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
 # The same for products that others wrote.
@@ -88,3 +90,13 @@ def eigh(matrix: jax.Array) -> tuple[jax.Array, jax.Array]:
 def with_diagonal(matrix: jax.Array, extra: jax.Array | float) -> jax.Array:
     """matrix + extra I."""
     return matrix + extra * jnp.eye(len(matrix), dtype=matrix.dtype)
+
+
+def largest_eigenvalue(
+    key: jax.Array, fn: Callable[[jax.Array], jax.Array], at: jax.Array
+) -> jax.Array:
+    """The size of the largest eigenvalue of `fn`'s Hessian at a vector, by power iteration."""
+    times = jax.linearize(jax.grad(fn), at)[1]
+    vector = jax.random.normal(key, at.shape, at.dtype)
+    vector = jax.lax.fori_loop(0, _POWER_STEPS, lambda _, v: times(v / jnp.linalg.norm(v)), vector)
+    return jnp.asarray(jnp.linalg.norm(vector))

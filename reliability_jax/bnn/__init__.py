@@ -8,6 +8,7 @@ only from `laplace` without training: the others raise.
 from reliability_jax.bnn._adapters import from_equinox, from_flax
 from reliability_jax.bnn._architectures import cnn, mlp
 from reliability_jax.bnn._fitted import Fitted, Members
+from reliability_jax.bnn._ivon import ivon
 from reliability_jax.bnn._laplace import LaplaceInfo, laplace
 from reliability_jax.bnn._laplace_fit import Laplace
 from reliability_jax.bnn._likelihoods import (
@@ -23,6 +24,7 @@ from reliability_jax.bnn._points import dropout, ensemble, single
 from reliability_jax.bnn._problem import Training
 from reliability_jax.bnn._resnet import resnet
 from reliability_jax.bnn._samplers import SamplerInfo, mcmc, sgmcmc
+from reliability_jax.bnn._swag import swag
 from reliability_jax.bnn._training import TrainingInfo
 from reliability_jax.bnn._vi import MeanField, vi
 
@@ -47,11 +49,13 @@ __all__ = [
     "ensemble",
     "from_equinox",
     "from_flax",
+    "ivon",
     "laplace",
     "mcmc",
     "mlp",
     "resnet",
     "sgmcmc",
     "single",
+    "swag",
     "vi",
 ]

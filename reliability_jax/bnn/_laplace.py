@@ -131,7 +131,7 @@ def laplace(
         bool(linearised),
         None if subset == "all" else last_layer or "",
     )
-    own = "validation" if plan.tuning else ""
+    own = ("validation",) if plan.tuning else ()
     problem = checked_problem(network, likelihood, x, y, training, retrain=False, own=own)
     if plan.tuning and not problem.epochs and training.get("prior_std") is not None:
         raise InputError("with no training, prior_std is used only if tune_prior=False")

@@ -316,9 +316,9 @@ def checked_problem(
     options: Training,
     *,
     retrain: bool,
-    own: str = "",
+    own: tuple[str, ...] = (),
 ) -> Problem:
-    """By default, given weights train on if `retrain`. `own` is an option that the method reads."""
+    """By default, given weights train on if `retrain`. `own` are options that the method reads."""
     if unknown := options.keys() - Training.__annotations__.keys():
         raise TypeError(f"unknown options {sorted(unknown)}; see rj.bnn.Training")
     if not isinstance(network, Network) or not isinstance(likelihood, Likelihood):
@@ -328,7 +328,7 @@ def checked_problem(
     params, state = given.get("params"), given.get("state")
     if params is not None and not retrain and "epochs" not in given:
         given["epochs"] = 0
-        if unused := [name for name in _OF_TRAINING if name in given and name != own]:
+        if unused := [name for name in _OF_TRAINING if name in given and name not in own]:
             raise InputError(
                 f"{unused[0]} is for training, and given params train only if epochs= is given"
             )

@@ -14,7 +14,7 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.convolutions import fast_convolutions
-from reliability_jax._numerics.linalg import guarded
+from reliability_jax._numerics.linalg import guarded, largest_eigenvalue
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.pytree import all_finite, pytree, static
 from reliability_jax._numerics.typed import PyTree, jit, map_leaves, vmap
@@ -44,7 +44,6 @@ from reliability_jax.joint import LogJoint
 from reliability_jax.posterior import SampledPosterior
 
 _WATCHED_ROWS = 16
-_POWER_STEPS = 12
 # The worst of 64 predictions passes it by chance once in 5,000 fits of 4 x 50 independent draws.
 _HIGHEST_RHAT = 1.1
 
@@ -125,7 +124,9 @@ def sgmcmc(
         The chains did not mix
     """
     checks.check_choice("method", method, ("sghmc", "sgld"))
-    problem = checked_problem(network, likelihood, x, y, training, retrain=False, own="batch_size")
+    problem = checked_problem(
+        network, likelihood, x, y, training, retrain=False, own=("batch_size",)
+    )
     problem = replace(problem, data=problem.data.whole("bnn.sgmcmc"))
     positive = partial(checks.checked_scalar, domain=checks.POSITIVE, dtype=problem.prior_std.dtype)
     step = None if step_size is None else positive("step_size", step_size)
@@ -233,11 +234,8 @@ def _sharpness(key: jax.Array, problem: Problem, joint: LogJoint) -> jax.Array:
     rows_key, start_key, vector_key = jax.random.split(key, 3)
     if row_count(problem.x) > 8 * problem.batch_size:
         joint = joint.subsample(rows_key, 8 * problem.batch_size)
-    slope = jax.grad(lambda flat: joint.log_density(joint.unflatten(flat)))
-    times = jax.linearize(slope, joint.flatten(joint.init(start_key)))[1]
-    vector = jax.random.normal(vector_key, (joint.size,), joint.dtype)
-    vector = lax.fori_loop(0, _POWER_STEPS, lambda _, v: times(v / jnp.linalg.norm(v)), vector)
-    return jnp.asarray(jnp.linalg.norm(vector))
+    start = joint.flatten(joint.init(start_key))
+    return largest_eigenvalue(vector_key, lambda z: joint.log_density(joint.unflatten(z)), start)
 
 
 @compiled(static_argnames="chains")

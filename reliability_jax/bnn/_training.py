@@ -58,6 +58,11 @@ class TrainingInfo(Info):
             "The curvature is not finite, or bends the wrong way. Standardise the inputs and "
             "targets; for your own likelihood, give `information` with no negative eigenvalue."
         ),
+        "no_spread": "The weights stood still, so swag finds no doubt. Raise step_size.",
+        "unlearned": (
+            "The run was too short for ivon to learn the curvature, so most variances still come "
+            "from first_curvature. Raise epochs, or lower batch_size or first_curvature."
+        ),
         "no_dropout": (
             "Every key gives the same outputs, so dropout finds no doubt. Give the network a "
             "rate above 0, and draw its masks from the key that apply is given."

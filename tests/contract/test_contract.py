@@ -15,8 +15,8 @@ EDGES = ("io.", "report.", "studies.", "sweep.", "testing.")
 ON_THE_HOST = {"pytree", "static", "infer.summary", "bnn.from_flax", "bnn.from_equinox"}
 # Adaptation blows a rounding of float32 up into another chain, so there only shapes and NaN count.
 CHAOTIC = {"infer.hmc", "infer.nuts", "infer.mclmc", "infer.smc", "bnn.mcmc"}
-# The longest to compile by far. CI still lowers them, and holds them to exact posteriors.
-LONGEST = {"infer.mclmc", "bnn.mcmc"}
+# The longest to compile by far. CI still lowers them, and holds them to independent answers.
+LONGEST = {"infer.mclmc", "bnn.mcmc", "bnn.swag"}
 
 
 @pytest.fixture(autouse=True)
