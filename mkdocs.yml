@@ -57,6 +57,7 @@ nav:
       - models.md
       - gallery.md
       - networks.md
+      - training.md
       - gp.md
       - scores.md
       - calibration.md

@@ -1,8 +1,8 @@
 """Bayesian neural networks.
 
 Every method is `method(key, network, likelihood, x, y, ...) -> (fitted, info)`, takes the options
-of `Training`, and works under `jit` and `vmap`. Predictions have a gradient in `x`. A fit has one
-only from `laplace` without training: the others raise.
+of `Training`, and works under `jit` and `vmap` on arrays. Predictions have a gradient in `x`. A fit
+has one only from `laplace` without training: the others raise.
 """
 
 from reliability_jax.bnn._adapters import from_equinox, from_flax

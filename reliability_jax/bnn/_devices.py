@@ -21,7 +21,7 @@ _SPLIT, _WHOLE = PartitionSpec(_AXIS), PartitionSpec()
 
 
 def free_devices(given: PyTree) -> Sequence[Any]:
-    """The local ones; but none if the user has chosen a device or a mesh, or has placed what is `given`."""
+    """The local ones, unless the user has chosen a device or a mesh, or has placed an array."""
     default = jax.default_device.value
     devices = jax.local_devices(backend=default) if isinstance(default, str | None) else []
     if len(devices) < 2 or not jax.sharding.get_abstract_mesh().empty:

@@ -7,7 +7,8 @@ from collections.abc import Callable
 from tqdm import tqdm
 
 _LOG_SECONDS = 30
-_LINE = "{n:,}/{total:,} steps ({percentage:.0f}%), {remaining} left{postfix}"
+_STEPS = "{n:,}/{total:,} steps ({percentage:.0f}%)"
+_LINE, _LAST_LINE = _STEPS + ", {remaining} left{postfix}", _STEPS + "{postfix}"
 
 
 def progress_bar() -> Callable[[int, int, dict[str, float]], None]:
@@ -42,7 +43,8 @@ class _Display:
             self._bar.update(done - self._bar.n)
         elif done == total or now - self._logged >= _LOG_SECONDS:
             (earlier, began), self._logged = self._start, now
-            style = {"bar_format": _LINE, "initial": earlier, "postfix": text}
+            line = _LAST_LINE if done == total else _LINE
+            style = {"bar_format": line, "initial": earlier, "postfix": text}
             print(tqdm.format_meter(done, total, now - began, **style), file=sys.stderr, flush=True)
         if done == total:
             if self._bar is not None:

@@ -151,7 +151,7 @@ def test_a_kill_loses_nothing_that_was_written(tmp_path):
 
 def test_progress_ends_with_a_line_in_a_log(tmp_path, capsys):
     train(tmp_path, progress=rj.io.progress_bar())
-    assert capsys.readouterr().err.startswith("12/12 steps (100%), 00:00 left, loss ")
+    assert capsys.readouterr().err.startswith("12/12 steps (100%), loss ")
 
 
 @pytest.mark.parametrize("option", ["checkpoint", "progress"])
