@@ -7,6 +7,7 @@ has one only from `laplace` without training: the others raise.
 
 from reliability_jax.bnn._adapters import from_equinox, from_flax
 from reliability_jax.bnn._architectures import cnn, mlp
+from reliability_jax.bnn._features import features
 from reliability_jax.bnn._fitted import Fitted, Members
 from reliability_jax.bnn._ivon import ivon
 from reliability_jax.bnn._laplace import LaplaceInfo, laplace
@@ -47,6 +48,7 @@ __all__ = [
     "cnn",
     "dropout",
     "ensemble",
+    "features",
     "from_equinox",
     "from_flax",
     "ivon",

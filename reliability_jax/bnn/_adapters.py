@@ -1,9 +1,10 @@
 """Flax and Equinox modules as networks. Each library is imported only by its adapter."""
 
+import copy
 import inspect
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import jax
@@ -11,7 +12,10 @@ from jax.tree_util import Partial
 
 from reliability_jax._errors import InputError
 from reliability_jax._numerics.typed import PyTree
+from reliability_jax.bnn._inputs import Inputs, row_count
 from reliability_jax.bnn._network import Key, Network, Tap
+
+_FLAGS = "train", "training", "is_training", "deterministic"
 
 
 def from_flax(
@@ -19,9 +23,10 @@ def from_flax(
 ) -> tuple[Network, PyTree]:
     """A network, and the module's own weights to give as `params=`. The module is left as it is.
 
-    It is called as `module(x)` on a batch, with `tap=` if it takes that. Its `Dropout` and
-    `BatchNorm` layers are switched apart, and its batch statistics are the starting state. A Linen
-    module is also given `train=`, `training=`, `is_training=` or `deterministic=` if it takes one.
+    It is called as `module(x)` on a batch, with any of `tap=`, `train=`, `training=`,
+    `is_training=` and `deterministic=` that it takes. Its `Dropout` and `BatchNorm` layers are
+    switched apart, whatever it tells them, and its batch statistics are the starting state. Those
+    are over the whole batch, so a `BatchNorm`'s axis name is not used.
 
     Args:
         module: An `nnx.Module`, trained or not, or a `linen.Module`. That has weights only if you
@@ -62,8 +67,9 @@ def from_equinox(
 ) -> tuple[Network, PyTree]:
     """A network, and the module's own weights to give as `params=`.
 
-    It is called on one row at a time, under `jax.vmap` with the axis name "batch": as `module(x)`,
-    or `module(x, state) -> (out, state)`, with `key=` if it takes that. It has no taps.
+    It is called on one row at a time, under `jax.vmap`: as `module(x)`, or as
+    `module(x, state) -> (out, state)`, with `key=` if it takes that. The axis has the name that its
+    `BatchNorm` layers use, or "batch" if they have none or several. It has no taps.
 
     Args:
         module: An `equinox.Module`, trained or not.
@@ -78,11 +84,20 @@ def from_equinox(
     """
     import equinox
 
+    if state is None and _equinox_layers(module, equinox.nn.StateIndex):
+        raise InputError(
+            "the module has state: make both with equinox.nn.make_with_state, and give both"
+        )
+    norms = _equinox_layers(module, equinox.nn.BatchNorm)
+    names = {name if isinstance(name := norm.axis_name, str) else "batch" for norm in norms}
+    axis = names.pop() if len(names) == 1 else "batch"
     params, rest = equinox.partition(module, equinox.is_inexact_array)
     arrays, constants = equinox.partition(rest, equinox.is_array)
     leaves, structure = jax.tree.flatten(constants)
-    fresh = None if rebuild is None else _Static((_equinox_params, rebuild))
-    apply = Partial(_apply_equinox, _Static((structure, tuple(leaves))), arrays)
+    bare = len(jax.tree.leaves(_equinox_weights(module))) == len(jax.tree.leaves(params))
+    weights_of = _equinox_weights if bare else _equinox_params
+    fresh = None if rebuild is None else _Static((weights_of, rebuild))
+    apply = Partial(_apply_equinox, _Static((structure, tuple(leaves), axis)), arrays)
     return Network(Partial(_init, fresh, params, state), apply), params
 
 
@@ -93,7 +108,7 @@ class _Static:
 
 
 def _init(
-    fresh: _Static | None, params: PyTree, state: PyTree, key: jax.Array, x: jax.Array
+    fresh: _Static | None, params: PyTree, state: PyTree, key: jax.Array, x: Inputs
 ) -> tuple[PyTree, PyTree]:
     if fresh is None:
         return params, state
@@ -115,8 +130,51 @@ def _equinox_params(module: Any) -> PyTree:
     return equinox.filter(module, equinox.is_inexact_array)
 
 
+def _equinox_weights(module: Any) -> PyTree:
+    """Without the first state, which a module holds unless `make_with_state` made it."""
+    import equinox
+
+    # make_with_state gives the module and its state.
+    return _equinox_params(
+        equinox.nn.delete_init_state(module[0] if isinstance(module, tuple) else module)
+    )
+
+
+def _equinox_layers(module: Any, kind: type) -> list[PyTree]:
+    nodes = jax.tree.leaves(module, is_leaf=lambda node: isinstance(node, kind))
+    return [node for node in nodes if isinstance(node, kind)]
+
+
 def _takes(module: Any, name: str) -> bool:
     return name in inspect.signature(module.__call__).parameters
+
+
+def _offered(module: Any, key: Key, train: bool, tap: Tap | None) -> dict[str, object]:
+    """The keywords that a Flax module takes."""
+    on = train or key is not None
+    flags = dict(zip(_FLAGS, (on, on, on, key is None), strict=True))
+    offered = flags | {"tap": tap or (lambda _, h: h)}
+    return {name: own for name, own in offered.items() if _takes(module, name)}
+
+
+def _switches(layer: Any, key: Key, train: bool) -> dict[str, bool]:
+    """One flag usually switches both dropout and batch statistics, so each layer is set itself."""
+    both = {"deterministic": key is None, "use_running_average": not train}
+    return {name: on for name, on in both.items() if hasattr(layer, name) and _takes(layer, name)}
+
+
+@cache
+def _deaf(kind: type) -> type:
+    """An NNX layer that follows its own switches, whatever its caller says."""
+
+    def call(layer: Any, *arguments: object, **options: object) -> PyTree:
+        given = inspect.signature(kind.__call__).bind(layer, *arguments, **options)
+        for name in "deterministic", "use_running_average":
+            if name in given.arguments and hasattr(layer, name):
+                given.arguments[name] = getattr(layer, name)
+        return kind.__call__(*given.args, **given.kwargs)
+
+    return type(kind.__name__, (kind,), {"__call__": call})
 
 
 def _apply_flax(
@@ -124,7 +182,7 @@ def _apply_flax(
     streams: PyTree,
     params: PyTree,
     state: PyTree,
-    x: jax.Array,
+    x: Inputs,
     *,
     key: Key,
     train: bool,
@@ -145,7 +203,14 @@ def _apply_flax(
     module.set_attributes(
         deterministic=key is None, use_running_average=not train, raise_if_not_found=False
     )
-    out = module(x, tap=tap or (lambda _, h: h)) if _takes(module, "tap") else module(x)
+    offered = _offered(module, key, train, tap)
+    for _, layer in nnx.iter_graph(module):
+        if isinstance(layer, nnx.BatchNorm):
+            layer.axis_name = None
+        is_layer = isinstance(layer, nnx.Module) and callable(layer) and layer is not module
+        if is_layer and offered.keys() & _FLAGS and _switches(layer, key, train):
+            object.__setattr__(layer, "__class__", _deaf(type(layer)))
+    out = module(x, **offered)
     return out, nnx.split(module, nnx.Param, nnx.RngState, ...)[3]
 
 
@@ -156,7 +221,7 @@ def _params_and_state(variables: PyTree) -> tuple[PyTree, PyTree]:
     return state.pop("params", None), state or None
 
 
-def _init_linen(module: Any, state: PyTree, key: jax.Array, x: jax.Array) -> tuple[PyTree, PyTree]:
+def _init_linen(module: Any, state: PyTree, key: jax.Array, x: Inputs) -> tuple[PyTree, PyTree]:
     # With dropout on, so that layers which only training uses are made too.
     params, fresh = _params_and_state(_call_linen(module, module.init, x, key, False, None))
     return params, state or fresh
@@ -166,7 +231,7 @@ def _apply_linen(
     module: Any,
     params: PyTree,
     state: PyTree,
-    x: jax.Array,
+    x: Inputs,
     *,
     key: Key,
     train: bool,
@@ -183,29 +248,27 @@ def _apply_linen(
 
 
 def _call_linen(
-    module: Any, call: Callable[..., PyTree], x: jax.Array, key: Key, train: bool, tap: Tap | None
+    module: Any, call: Callable[..., PyTree], x: Inputs, key: Key, train: bool, tap: Tap | None
 ) -> PyTree:
-    """One flag usually switches both dropout and batch statistics, so each layer is set itself."""
     from flax import linen
 
     def switched(method: Any, arguments: Any, options: Any, context: Any) -> PyTree:
         layer = context.module
-        for name, value in ("deterministic", key is None), ("use_running_average", not train):
-            if context.method_name == "__call__" and hasattr(layer, name) and _takes(layer, name):
+        if isinstance(layer, linen.BatchNorm):
+            object.__setattr__(layer, "axis_name", None)
+        if context.method_name == "__call__":
+            for name, value in _switches(layer, key, train).items():
                 object.__setattr__(layer, name, None)  # it refuses to be told twice
                 given = inspect.signature(layer.__call__).bind_partial(*arguments, **options)
                 given.arguments[name] = value
                 arguments, options = given.args, given.kwargs
         return method(*arguments, **options)
 
-    on = train or key is not None
-    flags = {"train": on, "training": on, "is_training": on, "deterministic": key is None}
-    offered = flags | {"tap": tap or (lambda _, h: h)}
     rngs = (
         {} if key is None else dict(zip(("params", "dropout"), jax.random.split(key), strict=True))
     )
     with linen.intercept_methods(switched):
-        return call(rngs, x, **{name: own for name, own in offered.items() if _takes(module, name)})
+        return call(rngs, x, **_offered(module, key, train, tap))
 
 
 def _apply_equinox(
@@ -213,7 +276,7 @@ def _apply_equinox(
     arrays: PyTree,
     params: PyTree,
     state: PyTree,
-    x: jax.Array,
+    x: Inputs,
     *,
     key: Key,
     train: bool,
@@ -221,17 +284,21 @@ def _apply_equinox(
 ) -> tuple[jax.Array, PyTree]:
     import equinox
 
-    def is_dropout(node: Any) -> bool:
-        return isinstance(node, equinox.nn.Dropout)
+    *structure, axis = constants.value
+    kinds = equinox.nn.Dropout, equinox.nn.BatchNorm
 
-    module = equinox.combine(params, arrays, jax.tree.unflatten(*constants.value))
-    module = jax.tree.map(
-        lambda node: equinox.nn.inference_mode(node, key is None) if is_dropout(node) else node,
-        equinox.nn.inference_mode(module, not train),
-        is_leaf=is_dropout,
-    )
+    def switched(node: Any) -> PyTree:
+        if isinstance(node, equinox.nn.BatchNorm):
+            node = copy.copy(node)
+            object.__setattr__(node, "axis_name", axis)
+        is_dropout = isinstance(node, equinox.nn.Dropout)
+        return equinox.nn.inference_mode(node, key is None) if is_dropout else node
 
-    def one(row: jax.Array, key: Key) -> tuple[jax.Array, PyTree]:
+    module = equinox.combine(params, arrays, jax.tree.unflatten(*structure))
+    module = equinox.nn.inference_mode(module, not train)
+    module = jax.tree.map(switched, module, is_leaf=lambda node: isinstance(node, kinds))
+
+    def one(row: Inputs, key: Key) -> tuple[jax.Array, PyTree]:
         options = {"key": key} if _takes(module, "key") else {}
         if state is None:
             return module(row, **options), None
@@ -239,5 +306,5 @@ def _apply_equinox(
         out, moved = module(row, jax.tree.map(lambda leaf: leaf, state), **options)
         return out, moved
 
-    keys = None if key is None else jax.random.split(key, len(x))
-    return jax.vmap(one, out_axes=(0, None), axis_name="batch")(x, keys)
+    keys = None if key is None else jax.random.split(key, row_count(x))
+    return jax.vmap(one, out_axes=(0, None), axis_name=axis)(x, keys)

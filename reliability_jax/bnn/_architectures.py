@@ -99,6 +99,7 @@ class _Layers:
 
 def _init(layers: _Layers, key: jax.Array, x: jax.Array) -> tuple[PyTree, None]:
     shapes: dict[str, tuple[int, ...]] = {}
+    x = one_array(x)
     size = as_images(x).shape[1:] if layers.channels else x.shape[1:]
     for index, count in enumerate(layers.channels):
         shapes[f"conv_{index}"] = (3, 3, size[2], count)
@@ -151,6 +152,16 @@ def _apply(
 def dense(layer: dict[str, jax.Array], h: jax.Array) -> jax.Array:
     """A kernel, and then a bias."""
     return h @ layer["kernel"] + layer["bias"][None]
+
+
+def one_array(x: jax.Array) -> jax.Array:
+    """Refuse inputs of several parts."""
+    if not jax.tree_util.all_leaves([x]):
+        raise InputError(
+            f"this network takes one array, but x is a {type(x).__name__}: join its parts, or "
+            "write an rj.bnn.Network that reads them"
+        )
+    return x
 
 
 def as_images(x: jax.Array) -> jax.Array:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import ClassVar, NamedTuple, Self, TypeAlias, overload
+from typing import ClassVar, NamedTuple, Self, TypeAlias, TypeVar, overload
 
 import jax
 import jax.numpy as jnp
@@ -19,6 +19,7 @@ from reliability_jax._numerics.pytree import all_finite, pytree, static
 from reliability_jax._numerics.typed import PyTree, jit, map_leaves, vmap
 from reliability_jax.bnn import _code
 from reliability_jax.bnn._code import Fingerprint, named
+from reliability_jax.bnn._features import checked_features, features_at
 from reliability_jax.bnn._held_out import best_noise_factor
 from reliability_jax.bnn._inputs import Inputs, Row, checked_inputs, made_up, row_of
 from reliability_jax.bnn._likelihoods import Likelihood, Noise, marginal_of, target_shape
@@ -27,6 +28,8 @@ from reliability_jax.bnn._problem import Problem, Weights, log_prior
 from reliability_jax.bnn._training import TrainingInfo, without_derivative
 from reliability_jax.fit import Draws, Fit, Info, Status
 from reliability_jax.predictive import Mixture, Predictive, mix_members
+
+T = TypeVar("T")
 
 
 class Draw(NamedTuple):
@@ -136,6 +139,18 @@ class Fitted(Fit):
         """`predict`, with its defaults."""
         return self.predict(key, x)
 
+    def outputs(self, x: Inputs) -> jax.Array:
+        """The network's own outputs at `params`, such as logits: `(..., rows, outputs)`.
+
+        The leading axes are those of `params`, so members have one each. Dropout is off.
+        """
+        return _outputs(self, checked_inputs("x", x, self._row))
+
+    def features(self, x: Inputs, *, last_layer: str | None = None) -> jax.Array:
+        """As `outputs`, but what the last layer reads: see `rj.bnn.features`."""
+        x = checked_inputs("x", x, self._row)
+        return checked_features(*_features(self, x, last_layer or ""))
+
     def posterior_draws(self, key: jax.Array, x: Inputs, y: Numbers, draws: int) -> Draws:
         """The weights that vary by their paths, and any learned "noise". Leave hidden rows out."""
         x, y = self._checked_rows(x, y)
@@ -234,6 +249,19 @@ class Fitted(Fit):
 
     def _count(self, draws: int) -> int:
         return draws
+
+    def _at_params(self, fn: Callable[[PyTree, PyTree], T]) -> T:
+        """`fn(params, state)`, for each member if there are any."""
+        if not self._member_axes:
+            return fn(self.params, self.state)
+        members = len(jax.tree.leaves(self.params)[0])
+
+        def of_member(own: jax.Array) -> T:
+            state = map_leaves(lambda leaf: leaf[own // (members // len(leaf))], self.state)
+            return fn(map_leaves(lambda leaf: leaf[own], self.params), state)
+
+        found: T = jax.lax.map(of_member, jnp.arange(members))
+        return found
 
     def _members(self, x: Inputs, draws: int) -> tuple[Member, int]:
         drawer = self._drawer(x)
@@ -358,6 +386,26 @@ def _tuned_noise(key: jax.Array, fit: Fitted, x: Inputs, y: jax.Array, draws: in
 
     factor = best_noise_factor(log_probs, jnp.ones_like(members.noise[0]))
     return logs + jnp.broadcast_to(jnp.log(factor), logs.shape)
+
+
+@jit
+@fast_convolutions
+@guarded
+def _outputs(fits: Fitted, x: Inputs) -> jax.Array:
+    def one_fit(fit: Fitted) -> jax.Array:
+        return fit._at_params(partial(outputs, fit._apply, x=x))
+
+    return map_axes(one_fit, fits.ok.ndim)(fits)
+
+
+@jit(static_argnums=2)
+@fast_convolutions
+@guarded
+def _features(fits: Fitted, x: Inputs, hint: str) -> tuple[jax.Array, jax.Array]:
+    def one_fit(fit: Fitted) -> tuple[jax.Array, jax.Array]:
+        return fit._at_params(partial(features_at, fit._apply, x=x, hint=hint))
+
+    return map_axes(one_fit, fits.ok.ndim)(fits)
 
 
 @jit

@@ -45,7 +45,7 @@ from reliability_jax.bnn._network import (
     tapped,
 )
 from reliability_jax.bnn._noise import first_noise, likeliest_noise, streamed_noise
-from reliability_jax.bnn._resnet import as_transformed
+from reliability_jax.bnn._resnet import as_transformed, require_statistics
 from reliability_jax.bnn._sources import is_pair
 from reliability_jax.joint import LogJoint
 
@@ -377,6 +377,8 @@ def checked_problem(
         precision,
         hooks,
     )
+    if params is not None and not problem.epochs:
+        require_statistics(network, state)
     if problem.transform is not None:
         _probe_transform(problem)
     return problem

@@ -17,7 +17,7 @@ from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.images import has_channels_first
 from reliability_jax._numerics.pytree import pytree, static
 from reliability_jax._numerics.typed import PyTree
-from reliability_jax.bnn._architectures import as_images, checked_rate, dense, dropped
+from reliability_jax.bnn._architectures import as_images, checked_rate, dense, dropped, one_array
 from reliability_jax.bnn._network import Key, Network, Tap
 
 Arrays = dict[str, jax.Array]
@@ -84,6 +84,12 @@ def as_transformed(network: Network, x: jax.Array) -> jax.Array:
     return _unit_pixels(x, checks.float_dtype(x)) if isinstance(network.apply, _Forward) else x
 
 
+def require_statistics(network: Network, state: PyTree) -> None:
+    """For trained weights that are used as they are. Without theirs, the outputs mean nothing."""
+    if state is None and getattr(network.init, "func", None) is _init:
+        raise InputError("a resnet's trained params need their batch statistics too, as state=")
+
+
 class _Convolution(NamedTuple):
     name: str
     side: int
@@ -123,7 +129,7 @@ class _Layout:
 
 
 def _init(layout: _Layout, key: jax.Array, x: jax.Array) -> tuple[PyTree, PyTree]:
-    dtype, layers = checks.float_dtype(x), [layout.stem(_checked_images(x).shape[3])]
+    dtype, layers = checks.float_dtype(x), [layout.stem(_checked_images(one_array(x)).shape[3])]
     for index in range(len(layout.blocks)):
         layers += [layer for block in layout.stage(index) for layer in block if layer]
     shapes = [(layer.side, layer.side, layer.inputs, layer.outputs) for layer in layers]
@@ -169,7 +175,7 @@ class _Forward:
             h, moved[layer.name] = _batch_norm(h, own, state[layer.name], train)
             return h
 
-        h = seen("input", _unit_pixels(x, params["output"]["bias"].dtype))
+        h = seen("input", _unit_pixels(one_array(x), params["output"]["bias"].dtype))
         h = self._standardised(_checked_images(h), params["stem"]["kernel"].shape[2])
         h = self.activation(normalised(self.layout.stem(h.shape[3]), h))
         h = seen("stem", _max_pooled(h) if self.layout.large_stem else h)

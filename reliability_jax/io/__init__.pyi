@@ -7,6 +7,7 @@ from ._fit_file import load, save
 from ._names import find_column
 from ._output import replacing_files
 from ._predictions import Predictions, read_predictions
+from ._pretrained import load_resnet
 from ._progress import progress_bar
 from ._spectrum import read_spectrum
 from ._table import Table, read_table
@@ -23,6 +24,7 @@ __all__ = [
     "load",
     "load_calibrator",
     "load_dataset",
+    "load_resnet",
     "progress_bar",
     "read_corrupted",
     "read_predictions",

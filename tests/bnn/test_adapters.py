@@ -1,3 +1,5 @@
+from functools import partial
+
 import equinox as eqx
 import jax
 import numpy as np
@@ -140,3 +142,121 @@ def test_a_module_without_chance_is_refused_where_chance_is_the_method():
         bnn.dropout(KEY, network, bnn.Gaussian(), X, Y)
     with pytest.raises(ValueError, match="rebuild="):
         bnn.ensemble(KEY, network, bnn.Gaussian(), X, Y)
+
+
+def equinox_named(first, second):
+    class Named(eqx.Module):
+        norms: list
+        head: eqx.nn.Linear
+        dropout: eqx.nn.Dropout
+
+        def __init__(self, key):
+            self.norms = [
+                eqx.nn.BatchNorm(4, name, 1e-5, True, 0.5, mode="batch") for name in (first, second)
+            ]
+            self.head, self.dropout = eqx.nn.Linear(4, 1, key=key), eqx.nn.Dropout(0.05)
+
+        def __call__(self, x, state, key):
+            x = x["a"]
+            for norm in self.norms:
+                x, state = norm(x, state)
+            return self.head(self.dropout(x, key=key)), state
+
+    return bnn.from_equinox(*eqx.nn.make_with_state(Named)(KEY), rebuild=Named)[0]
+
+
+def nnx_told():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+
+    class Told(nnx.Module):
+        def __init__(self, key):
+            rngs = nnx.Rngs(key)
+            self.norm = nnx.BatchNorm(4, momentum=0.5, axis_name="devices", rngs=rngs)
+            self.dropout, self.head = nnx.Dropout(0.05, rngs=rngs), nnx.Linear(4, 1, rngs=rngs)
+
+        def __call__(self, x, train=True):
+            x = self.norm(x["a"], not train)
+            return self.head(self.dropout(x, deterministic=not train))
+
+    return bnn.from_flax(Told(KEY), Told)[0]
+
+
+def linen_named():
+    nn = pytest.importorskip("flax.linen", exc_type=ImportError)
+
+    class Named(nn.Module):
+        @nn.compact
+        def __call__(self, x, train):
+            x = nn.BatchNorm(not train, momentum=0.5, axis_name="devices")(x["a"])
+            return nn.Dense(1)(nn.Dropout(0.05)(x, not train))
+
+    return bnn.from_flax(Named())[0]
+
+
+METHODS = {
+    "ensemble": partial(bnn.ensemble, members=2),
+    "dropout": bnn.dropout,
+    "vi": bnn.vi,
+    "laplace": bnn.laplace,
+    "kronecker": partial(bnn.laplace, subset="all", curvature="kronecker"),
+    "low_rank": partial(bnn.laplace, subset="all", curvature="low_rank"),
+    "sgmcmc": partial(bnn.sgmcmc, chains=2, warmup=100, draws=10, thin=10),
+    "mcmc": partial(bnn.mcmc, chains=2, warmup=500, draws=10, thin=10),
+}
+AWKWARD = {
+    "one name": lambda: equinox_named("rows", "rows"),
+    "two names": lambda: equinox_named("rows", ("devices", "batch")),
+    "nnx": nnx_told,
+    "linen": linen_named,
+}
+
+
+@pytest.mark.parametrize("name", AWKWARD)
+def test_statistics_and_dropout_are_switched_apart_under_any_axis_name(name):
+    network, x = AWKWARD[name](), {"a": X}
+
+    @jax.jit
+    def runs(key):
+        params, state = network.init(key, x)
+
+        def out(state, x, key, train):
+            return network.apply(params, state, x, key=key, train=train)
+
+        batch, moved = out(state, x, None, True)
+        shifted, fixed = out(state, {"a": X + 5}, None, True)[0], out(moved, x, None, False)[0]
+        dropped, still = out(moved, x, key, False)
+        return (
+            batch,
+            shifted,
+            fixed,
+            dropped,
+            out(moved, {"a": X[:1]}, None, False)[0],
+            moved,
+            still,
+        )
+
+    batch, shifted, fixed, dropped, alone, moved, still = runs(KEY)
+    # A batch's own mean takes a shift away, to the rounding of a variance beside 8^2.
+    np.testing.assert_allclose(shifted, batch, atol=1e-3)
+    np.testing.assert_allclose(alone, fixed[:1], atol=1e-5)
+    jax.tree.map(np.testing.assert_array_equal, moved, still)
+    assert (dropped != fixed).any()
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+@pytest.mark.parametrize("name", ["two names", "nnx", "linen"])
+@pytest.mark.parametrize("method", METHODS)
+def test_every_method_learns_with_batch_statistics(method, name, tmp_path):
+    code, x = (AWKWARD[name](), bnn.Gaussian(0.3)), {"a": X + 5}
+    fitted, _ = METHODS[method](KEY, *code, x, Y, epochs=300, batch_size=32, learning_rate=0.03)
+    assert not any(fitted.problems[cause] for cause in fitted.problems.keys() - {"unmixed"})
+    rj.io.save(tmp_path / "fit.npz", fitted)
+    again = rj.io.load(tmp_path / "fit.npz", like=(AWKWARD[name](), code[1]))
+    assert rj.metrics.rmse(again.predict(KEY, x), Y) < Y.std() / 3
+    assert again.features(x).shape[-2:] == (64, 4)
+
+
+def test_a_module_with_state_is_refused_without_it():
+    with pytest.raises(rj.InputError, match="make_with_state"):
+        bnn.from_equinox(Equinox(KEY))

@@ -99,3 +99,18 @@ def test_uint8_reaches_a_transform_from_0_to_1_and_a_saved_fit_takes_either(tmp_
 def test_bad_input_is_named(options, x, message):
     with pytest.raises(rj.InputError, match=message):
         bnn.single(KEY, bnn.resnet(2, **options), bnn.Categorical(), x, np.arange(6) % 2)
+
+
+def test_trained_weights_are_refused_without_their_statistics():
+    network = bnn.resnet(2, [1], 2)
+    params = jax.tree.map(lambda s: np.ones(s.shape), jax.eval_shape(network.init, KEY, PIXELS)[0])
+    with pytest.raises(rj.InputError, match="state="):
+        bnn.laplace(KEY, network, bnn.Categorical(), PIXELS, np.arange(6) % 2, params=params)
+    with pytest.raises(rj.InputError, match="state="):
+        bnn.features(network, params, PIXELS)
+
+
+@pytest.mark.parametrize("network", [bnn.mlp(2), bnn.resnet(2)])
+def test_inputs_of_several_parts_are_refused(network):
+    with pytest.raises(rj.InputError, match="takes one array"):
+        bnn.single(KEY, network, bnn.Categorical(), {"image": PIXELS}, np.arange(6) % 2)
