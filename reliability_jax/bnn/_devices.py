@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax._numerics.linalg import guarded
+from reliability_jax._numerics.thin_products import fast_thin_products
 from reliability_jax._numerics.typed import PyTree, jit, vmap
 
 T = TypeVar("T")
@@ -87,6 +88,7 @@ class Spread:
 def _each(spread: Spread, fn: Callable[..., PyTree], shared: PyTree, own: PyTree) -> PyTree:
     @fast_convolutions
     @guarded
+    @fast_thin_products
     def members(shared: PyTree, own: PyTree) -> PyTree:
         return vmap(partial(fn, *shared))(*own)
 

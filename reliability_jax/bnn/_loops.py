@@ -15,6 +15,7 @@ from reliability_jax._numerics.checks import is_traced
 from reliability_jax._numerics.keys import scan_keys
 from reliability_jax._numerics.pytree import select
 from reliability_jax._numerics.shuffle import shuffle_secrets, shuffled
+from reliability_jax._numerics.thin_products import fast_thin_products
 from reliability_jax._numerics.typed import PyTree, jit, vmap
 from reliability_jax.bnn import _training
 from reliability_jax.bnn._data import (
@@ -71,7 +72,8 @@ def train_each(
     if _on_host(problem, keys):
         trained = _HostLoop(keys, problem, recipe, start).run(phase)
     else:
-        trained = vmap(partial(_compiled_loop, problem, recipe))(keys, start)
+        each = vmap(partial(_compiled_loop, problem, recipe))
+        trained = (fast_thin_products(each) if len(keys) > 1 else each)(keys, start)
     return trained._replace(info=replace(trained.info, member_axes=1))
 
 
