@@ -75,6 +75,10 @@ class Curvature:
         stds = lax.rsqrt(self.values + prior_std**-2)
         return _scaled(self, stds, rotated) if self.bases else stds * rotated
 
+    def scaled_outer(self, prior_std: jax.Array, left: jax.Array, right: jax.Array) -> jax.Array:
+        """For `scaled(outer(left, right))`, vectors like `right` with the same inner products."""
+        return _scaled_outer(self, lax.rsqrt(self.values + prior_std**-2), left, right)
+
     def move(self, prior_std: jax.Array, white: jax.Array) -> jax.Array:
         """A draw's offset from the trained weights, for standard normal numbers."""
         # The symmetric root keeps a key's draw continuous, though eigenvectors may jump.
@@ -226,13 +230,44 @@ def _(primals: PyTree, tangents: PyTree) -> Pair:
     change = jnp.zeros_like(rotated)
     for first, second in (d_stds, rotated), (d_rotated, stds):
         change += 0 if isinstance(first, SymbolicZero) else first * second
+    return _scaled(*primals), change + _by_couplings(couplings, spectra, stds, rotated)
+
+
+@jax.custom_jvp
+def _scaled_outer(_: Curvature, stds: jax.Array, left: jax.Array, right: jax.Array) -> jax.Array:
+    return _lengths(stds, left) * right
+
+
+@partial(_scaled_outer.defjvp, symbolic_zeros=True)
+def _(primals: PyTree, tangents: PyTree) -> Pair:
+    (curvature, stds, left, right), (couplings, *others) = primals, tangents
+    spectra, stds = refusing_gradient((curvature.spectra, stds), curvature, _FIRST_ORDER)
+    moves = [jnp.zeros(d.shape, d.dtype) if isinstance(d, SymbolicZero) else d for d in others]
+    _, change = jax.jvp(lambda s, a, b: _lengths(s, a) * b, [stds, left, right], moves)
+    if not all(isinstance(each, SymbolicZero) for each in couplings.bases):
+        # Of a column's change, only the part along that column reaches an inner product.
+        columns = _by_couplings(couplings, spectra, stds, jnp.outer(left, right))
+        lengths = _lengths(stds, left)
+        change += matmul(left, stds * columns) / jnp.where(lengths == 0, 1, lengths)
+    return _scaled_outer(*primals), change
+
+
+def _lengths(stds: jax.Array, left: jax.Array) -> jax.Array:
+    """Of the columns of stds * left[:, None]."""
+    return safe_sqrt(matmul(left**2, stds**2))
+
+
+def _by_couplings(
+    couplings: Curvature, spectra: Arrays, stds: jax.Array, rotated: jax.Array
+) -> jax.Array:
+    """The change in `_scaled` that the bases' tangents carry."""
     match [None if isinstance(each, SymbolicZero) else each for each in couplings.bases]:
-        case [whole]:
-            change += _mixed(whole, stds.reshape(-1, 1), rotated.reshape(-1, 1)).reshape(stds.shape)
         case [left, right]:
-            change += _mixed(left, stds, rotated * spectra[1][None])
-            change += _mixed(right, stds.T, rotated.T * spectra[0][None]).T
-    return _scaled(*primals), change
+            by_left = _mixed(left, stds, rotated * spectra[1][None])
+            return by_left + _mixed(right, stds.T, rotated.T * spectra[0][None]).T
+        case [whole]:
+            return _mixed(whole, stds.reshape(-1, 1), rotated.reshape(-1, 1)).reshape(stds.shape)
+    return jnp.zeros_like(rotated)
 
 
 def _mixed(coupling: jax.Array | None, stds: jax.Array, columns: jax.Array) -> jax.Array:

@@ -17,7 +17,7 @@ from reliability_jax._numerics.typed import PyTree, map_leaves, vmap
 from reliability_jax.bnn._curvature import Curvature, Whiten, chunk_size, information_roots
 from reliability_jax.bnn._inputs import Inputs
 from reliability_jax.bnn._last_layer import Places
-from reliability_jax.bnn._layers import Layer, Layers, find_layers
+from reliability_jax.bnn._layers import Layers, find_layers
 from reliability_jax.bnn._network import Apply
 from reliability_jax.bnn._problem import Problem, Weights
 
@@ -64,26 +64,29 @@ class Blocks:
         out, pull, read = jax.vjp(lambda v: layers.run(v, row), layers.start(), has_aux=True)
 
         def whiten(direction: jax.Array) -> list[jax.Array]:
-            (slopes,), count = pull(direction), len(layers.found)
-            rotated = [
-                _rotated(block, layer, layer.features(own), layer.by_position(slope), directions)
-                for block, layer, own, slope in zip(
-                    self.blocks, layers.found, read, slopes, strict=False
-                )
-            ] + [slope.ravel() for slope in slopes[count:]]
-            return [b.scaled(prior_std, r) for b, r in zip(self.blocks, rotated, strict=True)]
+            (slopes,), parts = pull(direction), []
+            for block, layer, own, slope in zip(
+                self.blocks, layers.found, read, slopes, strict=False
+            ):
+                sides = layer.features(own), layer.by_position(slope)
+                parts.append(_whitened(block, prior_std, *sides, directions))
+            others = zip(self.blocks[len(parts) :], slopes[len(parts) :], strict=True)
+            return parts + [block.scaled(prior_std, slope.ravel()) for block, slope in others]
 
         return out, whiten
 
 
-def _rotated(
-    block: Curvature, layer: Layer, features: jax.Array, slopes: jax.Array, directions: int
+def _whitened(
+    block: Curvature, prior_std: jax.Array, features: jax.Array, slopes: jax.Array, directions: int
 ) -> jax.Array:
-    """features' slopes, in the block's eigenvectors. Whichever is smaller is what is rotated."""
-    left, right = lax.stop_gradient(block.bases)
-    if layer.positions > directions * layer.outputs:
-        return block.rotate(matmul(features.T, slopes))
-    return matmul(matmul(features, left).T, matmul(slopes, right))
+    """Of a layer's gradient, features' slopes, by whichever way is cheapest."""
+    positions, outputs = slopes.shape
+    if positions > directions * outputs:
+        return block.times_root(prior_std, matmul(features.T, slopes))
+    left, right = map(matmul, (features, slopes), lax.stop_gradient(block.bases))
+    if positions == 1:
+        return block.scaled_outer(prior_std, left[0], right[0])
+    return block.scaled(prior_std, matmul(left.T, right))
 
 
 def kronecker(problem: Problem, weights: Weights, state: PyTree) -> Blocks:

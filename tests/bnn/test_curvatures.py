@@ -8,13 +8,15 @@ import numpy as np
 import pytest
 from jax import lax
 from jax.flatten_util import ravel_pytree
-from oracles import assert_gradients, assert_mean
+from oracles import assert_gradients, assert_mean, rounded_products
 from scipy.linalg import block_diag
 
 import reliability_jax as rj
 from reliability_jax import bnn
 from reliability_jax._numerics import memory
 from reliability_jax.bnn import _laplace_fit
+from reliability_jax.bnn._curvature import Curvature
+from reliability_jax.bnn._kronecker import _whitened
 
 LONG = [pytest.mark.slow, pytest.mark.exhaustive]
 KEY = jax.random.key(0)
@@ -122,7 +124,8 @@ def test_too_low_a_rank_errs_on_the_wide_side_and_says_so():
 
 
 @pytest.mark.parametrize(
-    ("curvature", "few"), [("kronecker", 32), ("kronecker", 1), ("low_rank", 32)]
+    ("curvature", "few"),
+    [("kronecker", 32), pytest.param("kronecker", 1, marks=LONG), ("low_rank", 32)],
 )
 def test_a_linear_network_of_two_targets_has_the_exact_posterior(curvature, few, monkeypatch):
     monkeypatch.setattr(_laplace_fit, "_FEW_OUTPUTS", few)
@@ -152,13 +155,51 @@ def results(options, kernel, x, new):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_kronecker_factors_have_true_gradients():
     assert_gradients(partial(results, {"curvature": "kronecker"}), PARAMS["a"], X, X[:2])
 
 
-def test_a_low_rank_has_a_gradient_in_new_inputs_alone():
-    fitted, _ = fit("low_rank")
-    assert_gradients(lambda new: fitted.predict(KEY, new, draws=3).probs, X[:1])
+@pytest.mark.parametrize(
+    "curvature", [pytest.param(c, marks=LONG) for c in ("kronecker", "low_rank")]
+)
+def test_predictions_have_a_gradient_in_new_inputs(curvature):
+    fitted, _ = fit(curvature)
+    assert_gradients(lambda new: fitted.predict(KEY, new, draws=3).probs, X[:1], order=2)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        pytest.param(o, marks=LONG)
+        for o in (
+            {"curvature": "kronecker"},
+            {
+                "curvature": "low_rank",
+                "rank": 8,
+                "tune_prior": "validation",
+                "validation": (np.float32(X), LABELS),
+            },
+        )
+    ],
+)
+def test_they_batch_in_float32_with_no_key_reused_and_no_product_rounded(options):
+    def fitted(key, x):
+        params = jax.tree.map(np.float32, PARAMS)
+        found, _ = bnn.laplace(
+            key, NETWORK, bnn.Categorical(), x, LABELS, subset="all", params=params, **options
+        )
+        return found.log_evidence, found.predict(jax.random.key(1), x[:2]).probs
+
+    keys, xs = jax.random.split(KEY), np.float32([X, X[::-1]])
+    with jax.debug_key_reuse(True):
+        assert not rounded_products(jax.make_jaxpr(fitted)(jax.random.clone(keys[0]), xs[0]).jaxpr)
+    for both, one in zip(jax.vmap(fitted)(keys, xs), fitted(keys[1], xs[1]), strict=True):
+        assert both.dtype == np.float32
+        np.testing.assert_allclose(both[1], one, np.finfo("f").eps ** 0.5)
+
+
+def test_a_low_rank_refuses_a_gradient_in_its_rows():
     with pytest.raises(TypeError, match="low rank has no derivative"):
         jax.eval_shape(
             jax.grad(lambda x: results({"curvature": "low_rank"}, PARAMS["a"], x, X)[-1]), X
@@ -172,7 +213,7 @@ def of_parts(w, state, x, **options):
 @pytest.mark.parametrize(
     "options",
     [
-        {"subset": "all", "curvature": "kronecker"},
+        pytest.param({"subset": "all", "curvature": "kronecker"}, marks=pytest.mark.slow),
         pytest.param({"subset": "all", "curvature": "low_rank"}, marks=LONG),
         pytest.param({"tune_prior": "validation", "last_layer": "b"}, marks=LONG),
         pytest.param({"subset": "all", "tune_prior": True}, marks=LONG),
@@ -196,3 +237,26 @@ def test_ragged_batches_of_dicts_give_the_fit_of_the_whole_array(options):
         np.testing.assert_allclose(streamed_info.excess_nll, info.excess_nll, 1e-9)
     found = streamed.predict(KEY, batches(2)[0][0], draws=8000).probs
     np.testing.assert_allclose(found, whole.predict(KEY, X[:2], draws=8000).probs, 1e-7)
+
+
+def test_each_way_to_a_layers_variances_gives_the_same_and_has_the_same_slopes():
+    def covariance(positions, first, second, features, slopes, way=None):
+        block = Curvature.of_factors(first @ first.T, second @ second.T)
+        features, slopes = features[:positions], slopes[:, :positions]
+        if way is None:
+            whole = jnp.kron(first @ first.T, second @ second.T) + 4 * jnp.eye(6)
+            gradients = (features.T[None] @ slopes).reshape(2, 6)
+            return gradients @ jnp.linalg.solve(whole, gradients.T)
+        parts = jax.vmap(lambda own: _whitened(block, 0.5, features, own, way))(slopes)
+        return parts.reshape(2, -1) @ parts.reshape(2, -1).T
+
+    # The first factor repeats an eigenvalue.
+    at = (np.eye(3), *(RNG.standard_normal(shape) for shape in [(2, 2), (3, 3), (2, 3, 2)]))
+    moves = tuple(RNG.standard_normal(own.shape) for own in at)
+
+    @partial(jax.jit, static_argnums=(0, 1))
+    def with_slope(positions, way):
+        return jax.jvp(partial(covariance, positions, way=way), at, moves)
+
+    for positions, way in (1, 1), (3, 1), (3, 2):
+        np.testing.assert_allclose(with_slope(positions, way), with_slope(positions, None), 1e-9)
