@@ -63,7 +63,7 @@ def networks() -> None:
     timing = measure(partial(rj.bnn.ensemble, *problem, optimizer=optax.adam(0.01), **options), 3)
     tensors = torch.tensor(x), torch.tensor(y)
     loop = seconds(partial(torch_loop, *tensors)) * NETWORKS / LOOPED
-    report_race(f"{NETWORKS} networks, against a loop", timing, loop, 20)
+    report_race(f"{NETWORKS} networks, against a loop", timing, loop, 45)
     mapped = seconds(partial(torch_vmap, *tensors))
     print(f"torch.func.vmap: {mapped:.3g} s, {mapped / timing.run:.1f} x ours")
 

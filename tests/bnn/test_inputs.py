@@ -47,6 +47,8 @@ def given(network, x):
         (rj.bnn.ensemble, {"members": 2, "mask": np.arange(12) > 1}),
         (rj.bnn.dropout, {}),
         (rj.bnn.vi, {}),
+        (rj.bnn.ivon, {}),
+        (rj.bnn.swag, {"snapshots": 2, "draws": 2}),
         (rj.bnn.laplace, {}),
         (rj.bnn.laplace, {"subset": "all"}),
         (rj.bnn.sgmcmc, {"chains": 1, "warmup": 2, "draws": 8, "thin": 1}),

@@ -176,16 +176,19 @@ def test_a_memory_map_works_under_vmap(tmp_path):
     [
         (bnn.dropout, {"members": 2}),
         (bnn.vi, {}),
+        (bnn.ivon, {}),
+        (bnn.laplace, {}),
     ],
 )
 def test_one_batch_of_all_rows_gives_the_fit_of_the_arrays(method, options):
     def mean(*data):
         network = bnn.mlp(1, [3], dropout=0.2)
         fitted, info = method(KEY, network, bnn.Gaussian(), *data, epochs=3, **options)
-        assert info.ok.all()
-        return fitted.predict(KEY, X, draws=4).mean
+        # Three steps are too few for IVON's own check, which must then fail on both.
+        assert info.ok.all() or method is bnn.ivon
+        return np.append(fitted.predict(KEY, X, draws=4).mean, list(fitted.problems.values()))
 
-    np.testing.assert_allclose(mean([(X, Y)]), mean(X, Y), **CLOSE)
+    np.testing.assert_allclose(mean([(X, Y)]), mean(X, Y), equal_nan=False, **CLOSE)
 
 
 @rj.pytree

@@ -123,6 +123,27 @@ def test_a_stream_resumes_from_the_middle_of_an_epoch(tmp_path):
     assert_same(*(train(tmp_path / name, x=Shuffled(), **own) for name in ("run", "whole")))
 
 
+@pytest.mark.slow
+@pytest.mark.exhaustive
+def test_a_method_that_trains_twice_resumes_in_its_second_phase(tmp_path):
+    def fit(name, stop=None):
+        calls = []
+
+        def progress(*_):
+            calls.append(None)
+            if len(calls) == stop:
+                raise Stopped
+
+        problem = jax.random.key(0), LINEAR, rj.bnn.Gaussian(), X, Y
+        hooks = {"checkpoint": rj.io.Checkpoint(tmp_path / name), "progress": progress}
+        return rj.bnn.swag(*problem, epochs=2, batch_size=4, snapshots=3, draws=2, **hooks)[0]
+
+    with pytest.raises(Stopped):
+        fit("run", stop=5)
+    assert (tmp_path / "run" / "phase-1.npz").exists()
+    np.testing.assert_array_equal(fit("run").params["w"], fit("whole").params["w"])
+
+
 def _drawn(key, x):
     return {"w": jax.random.normal(key, x.shape[1:])}, None
 
