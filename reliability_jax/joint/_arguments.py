@@ -136,8 +136,16 @@ class Arguments:
 
 
 def _is_list_of_numbers(value: Any) -> bool:
-    numeric = (isinstance(leaf, Number | np.bool_) for leaf in jax.tree.leaves(value))
-    return isinstance(value, list) and all(numeric) and not any(isinstance(v, dict) for v in value)
+    """A list of pytrees with no leaves, such as a network's layers without weights, is not one."""
+
+    def is_plain(item: object) -> bool:
+        if isinstance(item, list | tuple):
+            return all(map(is_plain, item))
+        return item is None or isinstance(item, Number | np.bool_)
+
+    if not isinstance(value, list) or not is_plain(value):
+        return False
+    return bool(jax.tree.leaves(value)) or None not in value
 
 
 def _leaf(name: str, value: Any) -> jax.Array | _Constant:

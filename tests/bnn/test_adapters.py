@@ -157,9 +157,9 @@ def equinox_named(first, second):
             self.head, self.dropout = eqx.nn.Linear(4, 1, key=key), eqx.nn.Dropout(0.05)
 
         def __call__(self, x, state, key):
-            x = x["a"]
-            for norm in self.norms:
-                x, state = norm(x, state)
+            one, state = self.norms[0](x["a"], state)
+            other, state = self.norms[1](x["a"], state)
+            x = (one + other) / 2
             return self.head(self.dropout(x, key=key)), state
 
     return bnn.from_equinox(*eqx.nn.make_with_state(Named)(KEY), rebuild=Named)[0]
@@ -197,6 +197,8 @@ METHODS = {
     "ensemble": partial(bnn.ensemble, members=2),
     "dropout": bnn.dropout,
     "vi": bnn.vi,
+    "swag": bnn.swag,
+    "ivon": bnn.ivon,
     "laplace": bnn.laplace,
     "kronecker": partial(bnn.laplace, subset="all", curvature="kronecker"),
     "low_rank": partial(bnn.laplace, subset="all", curvature="low_rank"),
@@ -260,3 +262,15 @@ def test_every_method_learns_with_batch_statistics(method, name, tmp_path):
 def test_a_module_with_state_is_refused_without_it():
     with pytest.raises(rj.InputError, match="make_with_state"):
         bnn.from_equinox(Equinox(KEY))
+
+
+def test_a_list_of_layers_passes_through_a_log_joint():
+    class Listed(eqx.Module):
+        layers: list
+
+        def __call__(self, x):
+            return self.layers[1](self.layers[0](x))
+
+    network, _ = bnn.from_equinox(Listed([eqx.nn.Linear(4, 1, key=KEY), jax.nn.tanh]))
+    fitted, _ = jax.eval_shape(lambda: bnn.vi(KEY, network, bnn.Gaussian(), X, Y))
+    assert fitted.stds.layers[0].weight.shape == (1, 4)

@@ -158,7 +158,9 @@ def test_targets_that_do_not_fit_are_refused(likelihood, y, message):
 
 @pytest.mark.slow
 @pytest.mark.exhaustive
-@pytest.mark.parametrize("method", ["ensemble", "dropout", "vi", "laplace", "sgmcmc", "mcmc"])
+@pytest.mark.parametrize(
+    "method", ["ensemble", "dropout", "vi", "laplace", "swag", "ivon", "sgmcmc", "mcmc"]
+)
 @pytest.mark.parametrize(
     ("likelihood", "y", "information"),
     [
@@ -171,7 +173,8 @@ def test_targets_that_do_not_fit_are_refused(likelihood, y, message):
 )
 def test_every_method_finds_the_truth_within_its_error(method, likelihood, y, information):
     network = bnn.mlp(2, (), input_dropout=0.005 * (method == "dropout"))
-    fitted, _ = getattr(bnn, method)(KEY, network, likelihood, X, y, epochs=1500)
+    size = 20 if method == "swag" else 60
+    fitted, _ = getattr(bnn, method)(KEY, network, likelihood, X, y, epochs=1500, batch_size=size)
     found = fitted.predict(KEY, X)
     link = {bnn.Poisson: np.log, bnn.Bernoulli: special.logit}.get(type(likelihood), np.asarray)
     covariances = np.linalg.inv(np.einsum("ni,nk,nj->kij", DESIGN, information, DESIGN))

@@ -93,7 +93,7 @@ def test_the_logits_and_features_are_pytorchs():
     if not isinstance(hub.try_to_load_from_cache(NAME, "model.safetensors"), str):
         pytest.skip(f"the weights are not here: rj.io.load_resnet({NAME!r}) downloads them")
     x = np.stack(load_sample_images().images)[:, 100:324, 200:424]
-    model = timm.create_model(NAME, pretrained=True).eval()
+    model = timm.create_model(f"hf-hub:{NAME}", pretrained=True).eval()
     mean, std = (np.float32(model.pretrained_cfg[name]) for name in ("mean", "std"))
     with torch.no_grad():
         maps = model.forward_features(
