@@ -14,7 +14,6 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import safe_sqrt
-from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.memory import for_device
 from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.roots import positive_root
@@ -29,7 +28,7 @@ from reliability_jax.bnn._last_layer import LastLayer, find_last_layer
 from reliability_jax.bnn._likelihoods import Likelihood
 from reliability_jax.bnn._loops import fit_point
 from reliability_jax.bnn._low_rank import LowRank, low_rank
-from reliability_jax.bnn._network import Network, outputs
+from reliability_jax.bnn._network import Network
 from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem, compiled
 from reliability_jax.bnn._training import TrainingInfo, without_derivative
 
@@ -38,7 +37,7 @@ T = TypeVar("T")
 _FULL_BY_DEFAULT, _FULL_AT_MOST, _RANK = 2000, 20_000, 100
 _MOST_LEFT_OUT = 0.2
 _HARMLESS = 0.05  # nats a row, by which the posterior may predict worse than its centre
-_CHECKED_ROWS, _DRAWS = 64, 100
+_CHECKED_ROWS = 64
 _CHUNK = 4096  # rows, for sums whose terms bound their own memory
 
 
@@ -179,7 +178,7 @@ def _around(
         fitted = replace(fitted, prior_std=_validated_prior_std(draws_key, problem, fitted))
 
     def log_likelihood(x: Inputs, y: jax.Array, shown: jax.Array) -> jax.Array:
-        return -_plain_losses(fitted, x, y).sum(where=shown)
+        return -fitted._plain_losses(x, y).sum(where=shown)
 
     fit, precision = problem.data.sum(log_likelihood, for_device(_CHUNK)), fitted.prior_std**-2
     evidence = fit - (precision * square + jnp.log1p(values / precision).sum()) / 2
@@ -246,28 +245,10 @@ def _validated_prior_std(key: jax.Array, problem: Problem, fitted: Laplace) -> j
     assert problem.validation is not None
 
     def loss(x: Inputs, y: jax.Array, shown: jax.Array, prior_std: jax.Array) -> jax.Array:
-        return _losses(key, replace(fitted, prior_std=prior_std), x, y).sum(where=shown)
+        return replace(fitted, prior_std=prior_std)._losses(key, x, y).sum(where=shown)
 
     total = problem.validation.summer(loss, for_device(_CHUNK))
     return best_prior_std(total, problem.prior_std, problem.validation.repeat)
-
-
-def _plain_losses(fitted: Laplace, x: Inputs, y: jax.Array) -> jax.Array:
-    """Each row's NLL under the trained weights alone."""
-    out = outputs(fitted._apply, fitted.params, fitted.state, x)
-    return -fitted._likelihood.log_prob(out, fitted._weights.noise, y)
-
-
-def _losses(key: jax.Array, fitted: Laplace, x: Inputs, y: jax.Array) -> jax.Array:
-    """Each row's NLL, with the same draws at each call."""
-    member, count = fitted._members(x, _DRAWS)
-    likelihood = fitted._likelihood
-
-    def log_probs(key: jax.Array, number: jax.Array) -> jax.Array:
-        return member(key, number).log_prob(likelihood, y)
-
-    each = map_bounded(log_probs, jax.random.split(jax.random.clone(key), count), jnp.arange(count))
-    return math.log(count) - jax.nn.logsumexp(each, axis=0)
 
 
 def _with_the_prior_checked(
@@ -276,7 +257,7 @@ def _with_the_prior_checked(
     """Whether the posterior predicts worse than its centre, by more than chance explains."""
 
     def sums(x: Inputs, y: jax.Array, shown: jax.Array) -> jax.Array:
-        excess = _losses(key, fitted, x, y) - _plain_losses(fitted, x, y)
+        excess = fitted._losses(key, x, y) - fitted._plain_losses(x, y)
         return jnp.stack([jnp.ones_like(excess), excess, excess**2]).sum(1, where=shown[None])
 
     allowed: jax.Array | float = _HARMLESS
@@ -288,8 +269,8 @@ def _with_the_prior_checked(
     else:
         x, y = problem.data.example
         picks = np.linspace(0, len(y) - 1, min(len(y), _CHECKED_ROWS), dtype=int)
-        rows = *take((x, y), picks), np.ones(len(picks), bool)
-        count, total, squares = _as_one_program(problem, sums)(*rows)
+        each = _as_one_program(problem, fitted._excess_losses)(key, *take((x, y), picks))
+        count, total, squares = jnp.asarray(len(each), each.dtype), each.sum(), jnp.sum(each**2)
         # On its own rows, a sound posterior loses half a nat for each well-determined weight.
         allowed += _determined(fitted._curvature.values, fitted.prior_std**-2) / 2 / problem.rows
     excess = total / count

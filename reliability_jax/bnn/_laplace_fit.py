@@ -1,10 +1,12 @@
 """What `laplace` returns, and how it predicts."""
 
+import math
 from collections.abc import Callable
 from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax.flatten_util import ravel_pytree
 
 from reliability_jax._numerics.linalg import matmul
@@ -20,7 +22,7 @@ from reliability_jax.bnn._likelihoods import marginal_outputs
 from reliability_jax.bnn._low_rank import LowRank
 from reliability_jax.bnn._network import of_row, outputs
 
-_FEW_OUTPUTS = 32
+_FEW_OUTPUTS, _DRAWS = 32, 100
 
 
 @pytree
@@ -114,13 +116,43 @@ class Laplace(Fitted):
         if isinstance(self._curvature, Curvature) or count > _FEW_OUTPUTS:
             return super()._members(x, draws)
         # A backward pass for each output costs far less than a forward pass for each draw.
+        forecast = self._from_white(x, count)
+        return lambda key, _: forecast(jax.random.normal(key, (count,), like.dtype)), draws
+
+    def _from_white(self, x: Inputs, count: int) -> Callable[[jax.Array], Forecast]:
+        """From a standard normal number for each output to a draw of each row's outputs."""
         out, covariance = self._normals(x, count)
         roots = vmap(lower_root)(covariance)
+        return lambda white: Forecast(out + matmul(roots, white), self._weights.noise)
 
-        def member(key: jax.Array, _: jax.Array) -> Forecast:
-            return Forecast(out + matmul(roots, jax.random.normal(key, (count,), out.dtype)), noise)
+    def _excess_losses(self, key: jax.Array, x: Inputs, y: jax.Array) -> jax.Array:
+        """For a few rows, `_losses` less `_plain_losses`, in a form that is quick to compile."""
+        like = jax.eval_shape(outputs, self._apply, self.params, self.state, x)
+        if not self.linearised or like.shape[1] > _FEW_OUTPUTS:
+            return self._losses(key, x, y) - self._plain_losses(x, y)
+        # Fixed draws in opposite pairs, and before them the centre.
+        half = np.random.default_rng(0).standard_normal((_DRAWS // 2, like.shape[1]))
+        whites = jnp.asarray(np.vstack([0 * half[:1], half, -half]), like.dtype)
+        forecast = self._from_white(x, like.shape[1])
+        each = vmap(lambda white: forecast(white).log_prob(self._likelihood, y))(whites)
+        return each[0] + math.log(_DRAWS) - jax.nn.logsumexp(each[1:], axis=0)
 
-        return member, draws
+    def _plain_losses(self, x: Inputs, y: jax.Array) -> jax.Array:
+        """Each row's NLL under the trained weights alone."""
+        out = outputs(self._apply, self.params, self.state, x)
+        return -self._likelihood.log_prob(out, self._weights.noise, y)
+
+    def _losses(self, key: jax.Array, x: Inputs, y: jax.Array) -> jax.Array:
+        """Each row's NLL, with the same draws at each call."""
+        member, count = self._members(x, _DRAWS)
+
+        def log_probs(key: jax.Array, number: jax.Array) -> jax.Array:
+            return member(key, number).log_prob(self._likelihood, y)
+
+        keys = jax.random.split(jax.random.clone(key), count)
+        return math.log(count) - jax.nn.logsumexp(
+            map_bounded(log_probs, keys, jnp.arange(count)), 0
+        )
 
     def _normals(self, x: Inputs, count: int) -> tuple[jax.Array, jax.Array]:
         """Each row's outputs, and the covariance of the first `count` under the tangent."""
