@@ -173,7 +173,8 @@ def _drawn(key: jax.Array, like: Weights, visits: _Visits, snapshots: int, draws
         shared = jax.random.normal(shared_key, (draws, len(latest)), mean.dtype)
         diagonal = own * jnp.sqrt(jnp.maximum(squares, 0) / (snapshots - 1))[None]
         low_rank = matmul(shared, latest - mean[None]) / (len(latest) - 1) ** 0.5
-        return vmap(ravel_pytree(like)[1])(mean[None] + (diagonal + low_rank) / 2**0.5)
+        drawn: Weights = vmap(ravel_pytree(like)[1])(mean[None] + (diagonal + low_rank) / 2**0.5)
+        return drawn
 
     drawn = vmap(of_member)(jax.random.split(key, len(visits.mean)), like, visits)
     return map_leaves(lambda leaf: lax.collapse(leaf, 0, 2), drawn)
