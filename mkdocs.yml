@@ -58,6 +58,7 @@ nav:
       - gallery.md
       - networks.md
       - training.md
+      - images.md
       - laplace.md
       - gp.md
       - scores.md

@@ -60,7 +60,7 @@ def _few_rows_at_a_time(
 ) -> jax.Array:
     """Rows that stay in the cache are transposed and summed 3 times faster than a whole batch."""
     rows, groups = len(kernels), equation.params["feature_group_count"]
-    result = equation.outvars[0].aval
+    result = cast(jax.core.ShapedArray, equation.outvars[0].aval)
     values = max(_CACHED_VALUES * groups, 2 * result.size)
     size = max(values * rows // max(images.size + kernels.size, 1), _LEAST_ROWS)
     if 2 * size > rows or result.dtype.itemsize < 4:

@@ -209,7 +209,8 @@ def _apply_flax(
             layer.axis_name = None
         is_layer = isinstance(layer, nnx.Module) and callable(layer) and layer is not module
         if is_layer and offered.keys() & _FLAGS and _switches(layer, key, train):
-            object.__setattr__(layer, "__class__", _deaf(type(layer)))
+            kind: type = type(layer)
+            object.__setattr__(layer, "__class__", _deaf(kind))
     out = module(x, **offered)
     return out, nnx.split(module, nnx.Param, nnx.RngState, ...)[3]
 

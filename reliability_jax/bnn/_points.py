@@ -42,7 +42,7 @@ def single(
     Args:
         key: Picks the start, the batches and the dropout masks.
         network: Such as `mlp` makes.
-        likelihood: `Gaussian()`, `Heteroscedastic()`, `Categorical()` or your own `Likelihood`.
+        likelihood: Such as `Gaussian()` or `Categorical()`, or your own `Likelihood`.
         x, y: The inputs `(rows, ...)` or a pytree of such, and their targets. Any may be a memory
             map. With no `y`, `x` is a re-iterable of `(x, y)` batches, such as a list or a loader.
         training: See `Training`.

@@ -154,7 +154,7 @@ class CorrelatedNormal(Predictive):
     @property
     def epistemic_variance(self) -> jax.Array:
         """Of each component."""
-        return jnp.diagonal(self.epistemic_covariance, 0, -2, -1)
+        return jnp.linalg.diagonal(self.epistemic_covariance)
 
     @property
     def variance(self) -> jax.Array:
