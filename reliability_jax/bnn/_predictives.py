@@ -4,7 +4,7 @@ import math
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import gammaincc
+from jax.scipy.special import gammaincc, ndtr
 
 from reliability_jax._numerics import checks, counts
 from reliability_jax._numerics.checks import Numbers, Shape
@@ -19,6 +19,8 @@ from reliability_jax.predictive import Normal, Predictive
 COUNT = checks.Domain(
     "a whole number of at least 0", lambda y: checks.NON_NEGATIVE.contains(y) & (y == y.round())
 )
+# By the bytes of a float: above this, `gammaincc` rounds by more than its expansion errs.
+_LARGE_COUNT = {4: 100, 8: 10_000}
 
 
 class _Independent(Predictive):
@@ -90,7 +92,22 @@ class Counts(_Independent):
 
 def _poisson_cdf(y: jax.Array, rate: jax.Array) -> jax.Array:
     outside = (y < 0) | (y == jnp.inf)
-    return jnp.where(outside, y > 0, gammaincc(jnp.floor(jnp.where(outside, 0, y)) + 1, rate))
+    above = jnp.floor(jnp.where(outside, 0, y)) + 1
+    large = above > _LARGE_COUNT[rate.dtype.itemsize]
+    direct = gammaincc(jnp.where(large, 1, above), rate)
+    return jnp.where(outside, y > 0, jnp.where(large, _nearly_normal(above, rate), direct))
+
+
+def _nearly_normal(above: jax.Array, rate: jax.Array) -> jax.Array:
+    """`gammaincc` by Temme's uniform expansion, in which no large terms cancel."""
+    excess = jnp.clip((rate - above) / above, -0.9, 9)  # beyond these, it is 0 or 1
+    near = abs(excess) < 0.05
+    far = jnp.where(near, 1, excess)
+    series = jnp.polyval(jnp.array([2 / n for n in range(12, 1, -1)], rate.dtype), -excess)
+    eta = excess * jnp.sqrt(jnp.where(near, series, 2 * (far - jnp.log1p(far)) / far**2))
+    skew = -1 / 3 + eta / 12 - 2 * eta**2 / 135 + eta**3 / 864 - 1 / 540 / above
+    z = eta * jnp.sqrt(above)
+    return ndtr(-z) + skew * jnp.exp(-(z**2) / 2) / jnp.sqrt(2 * math.pi * above)
 
 
 @pytree

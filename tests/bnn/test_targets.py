@@ -103,6 +103,16 @@ def test_counts_and_labels_are_scipys(likelihood, law, y):
         np.testing.assert_allclose(found, each, 1e-10)
 
 
+@pytest.mark.parametrize(("dtype", "within"), [(np.float32, 3e-4), (np.float64, 1e-9)])
+def test_the_cdf_of_large_counts_keeps_its_digits(dtype, within):
+    # `gammaincc` rounds by a few eps k log k, up to the count at which an expansion takes over.
+    logs = np.log(np.repeat([30, 90, 150, 3e3, 2e4, 1e6], 5)).astype(dtype)
+    y = np.round(np.exp(logs) + np.tile([-4, -1, 0, 2, 5], 6) * np.exp(logs / 2)).astype(dtype)
+    own = bnn.Poisson().predictive(logs[:, None], None)
+    rate, found = jax.jit(lambda own: (own.mean, own.cdf(y)))(own)
+    np.testing.assert_allclose(found, stats.poisson(np.float64(rate)).cdf(np.float64(y)), 0, within)
+
+
 def test_one_label_is_two_classes():
     found = bnn.Bernoulli().predictive(OUT[:, :1], None)
     np.testing.assert_allclose(found.probs[:, 1], special.expit(OUT[:, 0]), 1e-12)
