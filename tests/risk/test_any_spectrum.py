@@ -170,8 +170,11 @@ def test_the_best_ridge_against_the_isotropic_route(dtype):
     found = rj.risk.optimal_ridge(rows, D, spectrum=np.ones(D, dtype), ood_cov=3.0, **scales)
     scales["noise_std"] = scales["noise_std"].astype(float)
     reference = rj.risk.optimal_ridge(rows, D, ood_cov=3.0, **scales)
+    # The bias is flat at ridge 0, where its slope is a difference of terms near 1 / tr(Sigma), and
+    # it bends as 1 / tr(Sigma)^2. So an error in those terms moves the root by that much of D.
+    floor = D * (1e-9 if dtype is np.float64 else 16 * np.finfo(dtype).eps)
     for name, value in fields(reference).items():
-        np.testing.assert_allclose(fields(found)[name], value, ACCURACY[dtype])
+        np.testing.assert_allclose(fields(found)[name], value, ACCURACY[dtype], floor)
 
 
 @pytest.mark.slow
