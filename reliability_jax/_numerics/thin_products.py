@@ -5,7 +5,7 @@ XLA's kernels for a batch of matrices waste most of their width on a side of two
 
 from collections.abc import Callable
 from functools import partial
-from typing import ParamSpec, TypeVar
+from typing import ParamSpec, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -27,7 +27,8 @@ def fast_thin_products(fn: Callable[P, T]) -> Callable[P, T]:
 def _rewritten(equation: programs.Equation) -> programs.Equation:
     if equation.primitive is not lax.dot_general_p:
         return equation
-    left, right, out = (variable.aval for variable in (*equation.invars, *equation.outvars))
+    variables = *equation.invars, *equation.outvars
+    left, right, out = (cast(jax.core.ShapedArray, variable.aval) for variable in variables)
     summed, batch = equation.params["dimension_numbers"]
     alike = all(own.ndim == 3 and own.dtype == jnp.float32 for own in (left, right, out))
     if not alike or tuple(map(tuple, batch)) != ((0,), (0,)):
@@ -50,7 +51,7 @@ def _as_a_sum(left: jax.Array, right: jax.Array) -> jax.Array:
     """`left @ right.mT` over so few terms that it fuses with whatever reads it."""
     rows = lax.optimization_barrier(right.mT)
     first, *others = (left[:, :, None, k] * rows[:, None, k] for k in range(left.shape[2]))
-    return sum(others, first)
+    return jnp.asarray(sum(others, first))
 
 
 def _turned_first(precision: lax.PrecisionLike, left: jax.Array, right: jax.Array) -> jax.Array:

@@ -200,7 +200,7 @@ def _lower_peaks(curves: _Curves, values: NDArray[Any]) -> str:
         """The least value before the curve climbs past this height."""
         return float(side[~np.logical_or.accumulate(side > height)].min(initial=height))
 
-    def stands_clear(at: int) -> bool:
+    def stands_clear(at: np.intp) -> bool:
         return bool(y[at] > _CLEAR * max(valley(y[at::-1], y[at]), valley(y[at:], y[at])))
 
     summits = 1 + np.flatnonzero((y[1:-1] > y[:-2]) & (y[1:-1] >= y[2:]))
