@@ -101,7 +101,10 @@ def _bare_list(path: str | os.PathLike[str], options: dict[str, Any], refusal: N
         raise refusal
     values = frame.to_numpy().ravel()
     if frame.shape[1] == 1 < len(values) and values[0] == 0:
-        raise refusal  # pandas names a column 0
+        # pandas names a column 0, where an eigenvalue would be 0.0.
+        options["header_line"] = 1
+        if read_table(path, **options).frame.columns[0] == "0":
+            raise refusal
     return _as_a_column(Table(frame, table.notes))
 
 
