@@ -145,4 +145,4 @@ def _fit(
         diverged=info.problems["diverged"] | ~jnp.isfinite(estimates.curvature).all(),
         unlearned=judged & (jnp.median(start / estimates.curvature) > 0.5),
     )
-    return MeanField._of(problem, info.status, weights, state, stds), info
+    return MeanField._with_draws(key, problem, info.status, weights, state, stds), info

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from typing import TypeAlias, TypeVar
 
 import jax
@@ -78,16 +79,20 @@ def train_each(
 
 
 def fold_batches(
-    key: jax.Array, problem: Problem, fn: Callable[[T, jax.Array, Minibatch], T], carry: T
+    key: jax.Array,
+    problem: Problem,
+    fn: Callable[[T, jax.Array, Minibatch], T],
+    carry: T,
+    most: int,
 ) -> T:
-    """`carry = fn(carry, key, batch)` for an epoch's batches, as they are before any transform."""
+    """`carry = fn(carry, key, batch)` for an epoch's first `most` batches, before any transform."""
     data = problem.data
-    keys, order = _draws(problem, key, 0)
+    keys, order = take(_draws(problem, key, 0), slice(most))
     if isinstance(data, Arrays):
         return scan_keys(lambda c, k, at: (fn(c, k, data.at(at)), None), carry, keys, order)[0]
     assert isinstance(data, Streamed)
     folded = compiled_closure(lambda carry, key, block: fn(carry, key, data.batch(block)))
-    for index, block in enumerate(_blocks(problem, order, 0)):
+    for index, block in enumerate(islice(_blocks(problem, order, 0), most)):
         carry = folded(jax.block_until_ready(carry), keys[index], on_device(block))
     return carry
 

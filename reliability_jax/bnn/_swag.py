@@ -1,7 +1,9 @@
 """SWAG: a Gaussian from the weights that stochastic gradient descent visits."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple, Unpack
 
 import jax
@@ -52,7 +54,7 @@ def swag(
         N(their mean, (diag(their variance) + D D' / (rank - 1)) / 2)
 
     where D has the last `rank` of them, less the mean. Each draw gets batch statistics of its own,
-    from one pass over the rows. The spread is that of the batches' noise, so it grows with
+    from about 1,000 rows. The spread is that of the batches' noise, so it grows with
     `step_size`, and is no posterior's. Given `params`, it trains first only if `epochs` is given.
     Maddox, Garipov, Izmailov, Vetrov and Wilson (2019), arXiv:1902.02476; Wilson and Izmailov
     (2020), arXiv:2002.08791.
@@ -79,6 +81,11 @@ def swag(
         raise InputError(
             "swag takes its spread from the batches' noise, and one batch has all the rows: lower "
             "batch_size"
+        )
+    if y is None and isinstance(x, Sequence) and problem.transform is None:
+        raise InputError(
+            "swag takes its spread from the batches' noise, and a list repeats the same batches in "
+            "each epoch: give arrays, a loader that shuffles, or a random transform"
         )
     if checks.checked_count("members", members) > 1 and not members_differ(problem):
         raise InputError("the members would all be the same: leave out params=, or give arrays")
@@ -150,7 +157,7 @@ def _fit(
 
     weights = _drawn(draw_key, last.free, last.notes, snapshots, draws)
     states = map_leaves(lambda leaf: jnp.repeat(leaf, draws, axis=0), last.state)
-    states = fresh_statistics(statistics_key, problem, weights.params, states)
+    states = fresh_statistics(statistics_key, problem, attrgetter("params"), weights, states)
 
     spreads = last.notes.squares.sum(axis=1)
     info = replace(first.info, losses=jnp.hstack([first.info.losses, last.info.losses]))

@@ -1,5 +1,6 @@
 """Mean-field variational inference: `rj.infer`'s ELBO, in the training loop."""
 
+from dataclasses import replace
 from typing import Any, Unpack
 
 import jax
@@ -9,7 +10,7 @@ from jax.flatten_util import ravel_pytree
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.pytree import pytree, static
-from reliability_jax._numerics.typed import PyTree
+from reliability_jax._numerics.typed import PyTree, map_leaves
 from reliability_jax.bnn._data import Data, Minibatch
 from reliability_jax.bnn._fitted import Draw, Drawer, Fitted
 from reliability_jax.bnn._inputs import Inputs
@@ -17,21 +18,55 @@ from reliability_jax.bnn._likelihoods import Likelihood
 from reliability_jax.bnn._loops import train
 from reliability_jax.bnn._network import Network, outputs, run
 from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem, compiled
+from reliability_jax.bnn._statistics import floats_of, fresh_statistics, has_statistics, with_floats
 from reliability_jax.bnn._training import (
     Recipe,
     TrainingInfo,
     inconsistency,
     without_derivative,
 )
+from reliability_jax.fit import Status
 from reliability_jax.infer import elbo
 from reliability_jax.posterior import GaussianPosterior
+
+_FIXED = 100
 
 
 @pytree
 class MeanField(Fitted):
-    """An independent normal for each weight, with the means `params`."""
+    """An independent normal for each weight, with the means `params`.
+
+    Batch statistics that suit the means do not suit a draw. So with them, the fit fixes 100 draws
+    that each have their own, and a prediction takes these in turn, whatever its key.
+    """
 
     _stds: Weights
+    _seed: jax.Array | None = None  # of the fixed draws
+    _statistics: jax.Array | None = None  # `(draws, size)`: the floats of each one's state
+
+    @staticmethod
+    def _with_draws(
+        key: jax.Array,
+        problem: Problem,
+        status: Status,
+        means: Weights,
+        state: PyTree,
+        stds: Weights,
+    ) -> "MeanField":
+        """With fixed draws, if the network needs them."""
+        fit = MeanField._of(problem, status, means, state, stds)
+        if not has_statistics(problem, means.params, state):
+            return fit
+        seed_key, rows_key = jax.random.split(jax.random.fold_in(jax.random.clone(key), 1 << 30))
+        fit = replace(fit, _seed=jax.random.bits(seed_key, dtype=jnp.uint32))
+        starts = map_leaves(lambda leaf: jnp.broadcast_to(leaf, (_FIXED, *leaf.shape)), state)
+
+        def params_of(number: jax.Array) -> PyTree:
+            return fit._drawn(fit._fixed_key(number))[0].params
+
+        states = fresh_statistics(rows_key, problem, params_of, jnp.arange(_FIXED), starts)
+        flat = [leaf.reshape(_FIXED, -1) for leaf in floats_of(states)]
+        return replace(fit, _statistics=jnp.hstack(flat))
 
     @property
     def stds(self) -> PyTree:
@@ -39,15 +74,24 @@ class MeanField(Fitted):
         return self._stds.params
 
     def _drawer(self, x: Inputs) -> Drawer:
-        (centre, unravel), stds = ravel_pytree(self._weights), ravel_pytree(self._stds)[0]
-
-        def draw(key: jax.Array, _: jax.Array) -> Draw:
-            white = jax.random.normal(key, centre.shape, centre.dtype)
-            weights = unravel(centre + stds * white)
-            out = outputs(self._apply, weights.params, self.state, x)
-            return Draw(weights, out, -jnp.sum(white**2) / 2)
+        def draw(key: jax.Array, number: jax.Array) -> Draw:
+            state = self.state
+            if self._statistics is not None:
+                key, unravel = self._fixed_key(number % _FIXED), ravel_pytree(floats_of(state))[1]
+                state = with_floats(state, unravel(self._statistics[number % _FIXED]))
+            weights, log_density = self._drawn(key)
+            return Draw(weights, outputs(self._apply, weights.params, state, x), log_density)
 
         return draw
+
+    def _drawn(self, key: jax.Array) -> tuple[Weights, jax.Array]:
+        (centre, unravel), stds = ravel_pytree(self._weights), ravel_pytree(self._stds)[0]
+        white = jax.random.normal(key, centre.shape, centre.dtype)
+        return unravel(centre + stds * white), -jnp.sum(white**2) / 2
+
+    def _fixed_key(self, number: jax.Array) -> jax.Array:
+        assert self._seed is not None
+        return jax.random.fold_in(jax.random.key(self._seed, impl="threefry2x32"), number)
 
 
 @pytree
@@ -126,4 +170,6 @@ def vi(
 def _fit(key: jax.Array, problem: Problem, first_std: jax.Array) -> tuple[MeanField, TrainingInfo]:
     end, state, _, info = train(key, problem, _Variational(first_std))
     stds = end.shaped(jnp.exp(end.log_stds))
-    return MeanField._of(problem, info.status, end.shaped(end.centre), state, stds), info
+    return MeanField._with_draws(
+        key, problem, info.status, end.shaped(end.centre), state, stds
+    ), info

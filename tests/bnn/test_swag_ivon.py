@@ -93,6 +93,27 @@ def test_each_of_swags_draws_gets_its_own_statistics_whatever_the_momentum(strea
     np.testing.assert_array_equal(fit(snapshots=3, draws=4, members=2)[0].params, fitted.params)
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("method", [bnn.ivon, pytest.param(bnn.vi, marks=pytest.mark.exhaustive)])
+def test_a_weight_that_a_norm_cancels_moves_no_prediction(method, tmp_path):
+    def apply(shift, mean, x, *, train, **_):
+        own = (x[:, :1] + shift).mean() if train else mean
+        return x[:, :1] + shift - own, 0.9 * mean + 0.1 * own
+
+    network, likelihood = bnn.Network(lambda *_: (jnp.zeros(()), jnp.zeros(())), apply), PROBLEM[1]
+    fitted, _ = method(KEY, network, likelihood, X, Y, epochs=1000)
+    assert fitted.stds > 0.5  # the rows say nothing of it, so it keeps the prior's 1
+    rj.io.save(tmp_path / "fit.npz", fitted)
+    for fit in (fitted, rj.io.load(tmp_path / "fit.npz", (network, likelihood))):
+        means = fit.predict(KEY, X, draws=7).members.mean
+        np.testing.assert_allclose(means, np.tile(X[:, 0] - X[:, 0].mean(), (7, 1)), atol=1e-10)
+
+
+def test_swag_refuses_batches_that_never_change():
+    with pytest.raises(rj.InputError, match="a list repeats"):
+        bnn.swag(KEY, *PROBLEM[:2], [(X[:15], Y[:15]), (X[15:], Y[15:])])
+
+
 @pytest.mark.parametrize(
     ("method", "options", "message"),
     [
