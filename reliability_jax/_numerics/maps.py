@@ -115,9 +115,9 @@ def count_down(
 
 @jax.custom_batching.custom_vmap
 def largest_in_batch(choice: jax.Array) -> jax.Array:
-    """`choice`, an integer; under `vmap`, the largest of the whole batch.
+    """`choice`, a count or a flag; under `vmap`, the largest of the whole batch.
 
-    A `lax.switch` on it runs one branch for the batch, where it would otherwise run them all.
+    A `lax.cond` on it runs one branch for the batch, where it would otherwise run both.
     """
     return choice
 

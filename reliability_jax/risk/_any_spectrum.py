@@ -132,11 +132,9 @@ def _means(problem: Problem, ridge: jax.Array, signal: Signal, infinite: jax.Arr
 def _parts(population: Population, means: Means, ridge: jax.Array, infinite: jax.Array) -> Parts:
     spectrum, theta, ood_cov, ood_theta = population
 
-    def unless_infinite(weight: jax.Array) -> jax.Array:
-        return product(weight, jnp.where(infinite, jnp.inf, 1).astype(weight.dtype))
-
     def variance_for(diagonal: jax.Array) -> jax.Array:
-        return unless_infinite(jnp.sum(diagonal * means.variance))
+        finite = jnp.sum(diagonal * means.variance)
+        return product(finite, jnp.where(infinite, jnp.inf, 1).astype(finite.dtype))
 
     def terms_for(diagonal: jax.Array) -> Terms:
         spanned = quotient(jnp.sum(diagonal * means.uncertainty), means.divisor)

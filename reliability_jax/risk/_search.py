@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from reliability_jax._numerics.extended import spoiled_by
 from reliability_jax._numerics.pytree import select
 from reliability_jax._numerics.roots import implicit_root
 from reliability_jax._numerics.typed import jit
@@ -109,7 +110,7 @@ def _search(at: Callable[[jax.Array], _Point], low: jax.Array, high: jax.Array) 
         at_end = select(flat, _Best(point, beyond, point.risk), _noting(noted, point, beyond))
         noted = select(ends, at_end, noted)
         best = select(walk.closing, _narrowed(walk.best, walk.last, point), noted)
-        best = best._replace(risk=best.risk + 0 * (point.risk + point.slope))
+        best = best._replace(risk=spoiled_by(best.risk, point.risk + point.slope))
 
         stride = 1 + jnp.maximum(jnp.maximum((low - walk.y - 1) / 2, walk.y - high), 0)
         closing, following = walk.closing | ends, _crossing(best)[jnp.argmax(is_open(best))]
