@@ -100,7 +100,9 @@ def test_sums_and_folds_meet_each_row_once_wherever_it_is(tmp_path):
         options = {} if y is None else {"batch_size": 4}
         problem = checked_problem(LINEAR, bnn.Gaussian(1.0), x, y, options, retrain=True)
         count, product = problem.data.sum(moments, size=3)
-        assert (count, fold_batches(KEY, problem, counted, jnp.zeros((), int))) == (11, met)
+        folded = [fold_batches(KEY, problem, counted, jnp.zeros((), int), most) for most in (9, 1)]
+        assert (count, folded[0]) == (11, met)
+        assert 0 < folded[1] <= problem.batch_size
         np.testing.assert_allclose(product, Y @ X, **CLOSE)
 
 
