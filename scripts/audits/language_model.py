@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 
 import reliability_jax as rj
 
-BATCH = 32
+BATCH, MODEL = 32, "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 
 def letter_logits(name: str, prompts: list[str], choices: int) -> NDArray[Any]:
@@ -51,7 +51,7 @@ def main() -> None:
     """Ask every question in every way, save the logits for the command, and score them."""
     options = arguments(
         __doc__,
-        model={"default": "google/flan-t5-small", "help": "a name on Hugging Face, or a folder"},
+        model={"default": MODEL, "help": "a name on Hugging Face, or a folder"},
         questions={"help": "a table of question, A, B, ..., answer and kind; by default generated"},
     )
     if not (find_spec("torch") and find_spec("transformers")):
@@ -104,6 +104,7 @@ def main() -> None:
 
     every = rj.Categorical(logits=logits.reshape(-1, len(turns)))
     confidence, correct = rj.metrics.top_label(every, labels.ravel())
+    sure_and_wrong = (confidence > 0.8) & (correct == 0)
     # One prompt for each question, so that the rows are independent.
     once = rj.Categorical(logits=logits[:, 0, 0]), labels[:, 0, 0]
     chance = rj.metrics.calibration_test(jax.random.key(options.seed), *once).p_value
@@ -112,9 +113,7 @@ def main() -> None:
         [
             at_least("calibration error", rj.metrics.ece(every, labels.ravel()), 0.05),
             at_most("p-value of 'it is calibrated'", chance, 0.01),
-            at_least(
-                "wrong answers given with over 80%", ((confidence > 0.8) & (correct == 0)).sum(), 1
-            ),
+            at_least("share of answers that are wrong with over 80%", sure_and_wrong.mean(), 0.01),
             at_least(
                 "answers that change with the template", (np.ptp(picked, axis=1) > 0).mean(), 0.05
             ),
