@@ -43,6 +43,12 @@ def at_least(text: str, measured: Any, bound: float) -> Claim:
     return Claim(text, f">= {bound:.4g}", float(measured), bool(measured >= bound))
 
 
+def beyond_chance(text: str, rows: Any) -> Claim:
+    """A difference, paired over the test rows, whose mean is at least five standard errors."""
+    claim = at_least(text, rows.mean(), 5 * rows.std(ddof=1) / len(rows) ** 0.5)
+    return claim._replace(holds=claim.holds and claim.measured > 0)  # no difference has no spread
+
+
 def equals(text: str, measured: Any, reference: Any, tolerance: float = 1e-9) -> Claim:
     """A claim that fails farther than the tolerance from the reference, or on NaN."""
     stated = f"{float(reference):.5g} ± {tolerance:.2g}"

@@ -6,6 +6,7 @@ import numpy as np
 from sklearn.datasets import load_digits
 
 from _shared.claims import Claim, does_not_hold
+from reliability_jax import augment
 
 FLAG = {"help": "an .npz of uint8 x_train, y_train, x_test and y_test, in place of the digits"}
 
@@ -22,6 +23,11 @@ class Images(NamedTuple):
     def classes(self) -> int:
         """Their number."""
         return int(self.y.max()) + 1
+
+
+def basic_augmentation(data: Images) -> list[Any]:
+    """Crops and flips. Grey images count as symbols, which a mirror would change."""
+    return [augment.crop] if data.x.ndim == 3 else [augment.crop, augment.flip]
 
 
 def not_on_the_digits(claim: Claim, path: str | None) -> Claim:

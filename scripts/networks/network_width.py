@@ -1,22 +1,83 @@
-"""Networks of growing width on noisy labels: double descent, averaging, and overconfidence."""
+"""Networks of growing width: double descent on noisy labels, averaging, and overconfidence."""
 
-from typing import Any
+from functools import partial
+from typing import Any, NamedTuple
 
 import jax
+import jax.numpy as jnp
 import numpy as np
-from _shared.claims import Claim, arguments, at_least, at_most, conclude, panels, save
-from _shared.images import FLAG, load, not_on_the_digits
+from _shared.claims import arguments, at_most, beyond_chance, conclude, panels, save
+from _shared.images import FLAG, Images, load
+from _shared.stages import Stages
 from numpy.typing import NDArray
 
 import reliability_jax as rj
 
-FLIPPED, MEMBERS = 0.2, 10
+FLIPPED = 0.2
 
 
-def beyond_chance(text: str, rows: Any) -> Claim:
-    """A difference, paired over the test rows, whose mean is at least five standard errors."""
-    claim = at_least(text, rows.mean(), 5 * rows.std(ddof=1) / len(rows) ** 0.5)
-    return claim._replace(holds=claim.holds and claim.measured > 0)  # no difference has no spread
+class Plan(NamedTuple):
+    """A ResNet-8's width is its first stage's channels. Any other network has one hidden layer."""
+
+    resnet: bool
+    widths: tuple[int, ...]
+    rows: int
+    members: int
+    epochs: int
+    learning_rate: float
+    snapshots: int = 5
+    draws: int = 10
+
+
+DIGITS = Plan(False, (2, 3, 4, 6, 8, 12, 16, 24, 48, 96, 192), 600, 10, 1000, 0.03)
+QUICK = DIGITS._replace(widths=(4, 12, 48), members=5)
+PHOTOS = Plan(True, (2, 4, 6, 8, 12, 16, 32), 5000, 3, 50, 0.01)
+
+
+def prepared(data: Images, plan: Plan) -> Images:
+    """Centred. A ResNet gets them at half their size, which quarters its cost."""
+    x, x_test = data.x - data.x.mean(axis=0), data.x_test - data.x.mean(axis=0)
+    if plan.resnet:
+        half = x.shape[1] // 2, x.shape[2] // 2, *x.shape[3:]
+        x, x_test = (jax.image.resize(own, (len(own), *half), "linear") for own in (x, x_test))
+    return data._replace(x=x, x_test=x_test)
+
+
+def study(key: jax.Array, data: Images, noisy: Any, plan: Plan, width: int) -> dict[str, Any]:
+    """For each test row; and the training errors. There is no weight decay to speak of."""
+    classes, steps = data.classes, {"prior_std": 100, "batch_size": 128}
+    network = rj.bnn.resnet(classes, width=width) if plan.resnet else rj.bnn.mlp(classes, [width])
+    problem = network, rj.bnn.Categorical(), data.x
+    training: Any = steps | {"epochs": plan.epochs, "learning_rate": plan.learning_rate}
+    wandering: Any = steps | {"snapshots": plan.snapshots, "draws": plan.draws}
+
+    def probs(fitted: rj.bnn.Fitted, x: Any = data.x_test) -> jax.Array:
+        if not fitted.ok:
+            raise SystemExit(f"at width {width}: {fitted.status.causes}")
+        return jnp.exp(fitted.predict(key, x, collapse=True).log_probs)
+
+    plain, swags, misfits = [], [], []
+    for train_key, swag_key in jax.random.split(key, (plan.members, 2)):
+        fitted, _ = rj.bnn.single(train_key, *problem, noisy, **training)
+        params, state = jax.tree.map(lambda leaf: leaf[0], (fitted.params, fitted.state))
+        swag, _ = rj.bnn.swag(swag_key, *problem, noisy, params=params, state=state, **wandering)
+        plain.append(probs(fitted))
+        swags.append(probs(swag))
+        misfits.append(probs(fitted, data.x).argmax(axis=1) != noisy)
+    true, _ = rj.bnn.single(jax.random.fold_in(key, 1), *problem, data.y, **training)
+
+    def wrong(probs: Any) -> NDArray[Any]:
+        return np.float32(np.argmax(probs, axis=-1) != data.y_test)  # type: ignore[return-value]
+
+    return {
+        "one network": wrong(plain).mean(axis=0),
+        "ensemble": wrong(np.mean(plain, axis=0)),
+        "MultiSWAG": wrong(np.mean(swags, axis=0)),
+        "training": np.float32(np.mean(misfits)),
+        "noisy labels": (np.max(plain, axis=-1) - 1 + wrong(plain)).mean(axis=0),
+        "true labels": probs(true).max(axis=1) - 1 + wrong(probs(true)),
+        "true training": np.float32(np.mean(probs(true, data.x).argmax(axis=1) != data.y)),
+    }
 
 
 def peak(errors: Any) -> NDArray[Any]:
@@ -30,66 +91,52 @@ def peak(errors: Any) -> NDArray[Any]:
     return np.asarray(heights[heights.mean(axis=1).argmax()])
 
 
+def first_to_fit(training_errors: Any) -> int:
+    """The place of the narrowest network with under 1% of error on its training rows."""
+    if not (training_errors[:-1] < 0.01).any():
+        raise SystemExit("no network short of the widest fits its labels")
+    return int(np.argmax(training_errors < 0.01))
+
+
 def main() -> None:
-    """Train each width to fit, with no weight decay to speak of."""
+    """Train each width to fit, on true labels and on noisy ones."""
     options = arguments(__doc__, images=FLAG)
+    plan = PHOTOS if options.images else QUICK if options.quick else DIGITS
     rng, key = np.random.default_rng(options.seed), jax.random.key(options.seed)
-    data = load(options.images, 600, rng)
+    data = prepared(load(options.images, plan.rows, rng), plan)
     others = (data.y + rng.integers(1, data.classes, len(data.y))) % data.classes
     noisy = np.where(rng.random(len(data.y)) < FLIPPED, others, data.y)
-    widths = np.array([4, 12, 48] if options.quick else [2, 3, 4, 6, 8, 12, 16, 24, 48, 96, 192])
-    centre = data.x.mean(axis=0)
+    stages, at_width = Stages(options, __file__, plan), partial(study, key, data, noisy, plan)
+    each = [stages.once(f"width {width}", partial(at_width, width)) for width in plan.widths]
+    found = {name: np.array([own[name] for own in each]) for name in each[0]}
 
-    def study(width: int) -> dict[str, Any]:
-        problem = rj.bnn.mlp(data.classes, [width]), rj.bnn.Categorical(), data.x - centre, noisy
-        fitted, _ = rj.bnn.ensemble(
-            key, *problem, members=MEMBERS, epochs=1000, learning_rate=0.03, prior_std=100
-        )
-        averaged, seen = (fitted.predict(key, x - centre) for x in (data.x_test, data.x))
-        assert isinstance(averaged, rj.Mixture)
-        assert isinstance(seen, rj.Mixture)
-        confidence, correct = rj.metrics.top_label(averaged.members, data.y_test)
-        return {
-            "training": 1 - rj.metrics.accuracy(seen.members, noisy).mean(),
-            "one network": 1 - correct.mean(axis=0),
-            "average of ten": 1 - rj.metrics.top_label(averaged, data.y_test)[1],
-            "overconfidence": (confidence - correct).mean(axis=0),
-        }
-
-    found = rj.sweep.grid(study, {"width": widths.tolist()}, static="width")
-    names = "one network", "average of ten", "overconfidence"
-    one, average, gaps = (found[name].values for name in names)  # each (widths, test rows)
-    training = found["training"].values
+    print("| width |", " | ".join(map(str, plan.widths)), "|")
+    means = {name: values.reshape(len(each), -1).mean(axis=1) for name, values in found.items()}
+    for name, values in means.items():
+        print(f"| {name} |", " | ".join(f"{value:.3f}" for value in values), "|")
     figure, (errors, confidence) = panels(2)
-    errors.semilogx(widths, one.mean(axis=1), "o-", label="one network")
-    errors.semilogx(widths, average.mean(axis=1), "o-", label="average of ten")
-    errors.semilogx(widths, training, "o-", label="training")
-    errors.set(title=f"Error, with {FLIPPED:.0%} of labels flipped", xlabel="hidden units")
-    confidence.semilogx(widths, gaps.mean(axis=1), "o-")
-    confidence.set(title="One network's confidence, less its accuracy", xlabel="hidden units")
+    for name in "one network", "ensemble", "MultiSWAG":
+        errors.semilogx(plan.widths, means[name], "o-", label=name)
+    errors.set(title=f"Test error, with {FLIPPED:.0%} of labels flipped", xlabel="width")
+    for name in "true labels", "noisy labels":
+        confidence.semilogx(plan.widths, means[name], "o-", label=name)
+    confidence.set(title="One network's confidence, less its accuracy", xlabel="width")
     save(figure, options.out, __file__)
 
-    if not (training[:-1] < 0.01).any():
-        raise SystemExit("no network short of the widest fits the labels")
-    fits = np.argmax(training < 0.01)
-    descent, averaged_descent = one[fits] - one[-1], average[fits] - average[-1]
-    after = at_least("overconfidence gained after that", np.mean(gaps[-1] - gaps[fits]), 0)
+    one, swag, gaps = found["one network"], found["MultiSWAG"], found["true labels"]
+    fits, fits_true = first_to_fit(found["training"]), first_to_fit(found["true training"])
     claims = [
-        beyond_chance("one network: the second descent in test error", descent),
-        beyond_chance("that descent, less the average's", descent - averaged_descent),
-        beyond_chance("overconfidence gained until the labels are fitted", gaps[fits] - gaps[0]),
-        not_on_the_digits(after, options.images),
+        beyond_chance("one network: the second descent in test error", one[fits] - one[-1]),
+        beyond_chance("error that MultiSWAG saves where one first fits", one[fits] - swag[fits]),
     ]
-    # With three widths the seed decides these: the narrowest may miss the valley before the peak.
+    # Three widths may miss the valley before the peak, and all fit the true labels.
     if not options.quick:
-        shrunk = averaged_descent.mean() / descent.mean()
-        flattened = peak(average).mean() / peak(one).mean()
+        flattened = peak(swag).mean() / peak(one).mean()
         claims += [
             beyond_chance("one network: the peak in test error", peak(one)),
-            at_most("the average's second descent, over one network's", shrunk, 0.5),
-            not_on_the_digits(
-                at_most("the average's peak, over one network's", flattened, 0.5), options.images
-            ),
+            at_most("MultiSWAG's peak, over one network's", flattened, 0.5),
+            beyond_chance("overconfidence of the widest, less the narrowest's", gaps[-1] - gaps[0]),
+            beyond_chance("the same, less that of the first to fit", gaps[-1] - gaps[fits_true]),
         ]
     conclude(claims)
 

@@ -1,25 +1,45 @@
 """Error and miscalibration grow with a corruption's severity. Does augmentation lower the mCE?"""
 
 from functools import partial
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
 import xarray as xr
 from _shared.claims import arguments, at_least, at_most, conclude, panels, save
-from _shared.images import FLAG, Images, load, not_on_the_digits
+from _shared.images import FLAG, Images, basic_augmentation, load, not_on_the_digits
+from _shared.stages import Stages
 from jax.tree_util import Partial
 
 import reliability_jax as rj
 from reliability_jax import augment
 
-EPS = 2 / 255
-QUICK_CORRUPTIONS = "gaussian_noise", "defocus_blur", "fog", "contrast"
+EPS, ATTACKED_ROWS = 2 / 255, 250
+
+
+class Plan(NamedTuple):
+    """`highest_mce` is the bound of the claim that an augmentation helps."""
+
+    resnet: bool
+    rows: int
+    test_rows: int
+    epochs: int
+    batch_size: int
+    learning_rate: float
+    seeds: int
+    highest_mce: float = 1.0
+    corruptions: tuple[str, ...] = rj.corrupt.NAMES
+
+
+DIGITS = Plan(False, 1000, 797, 40, 128, 0.003, seeds=3)
+QUICK = DIGITS._replace(seeds=2, corruptions=("gaussian_noise", "defocus_blur", "fog", "contrast"))
+# One seed must leave room for chance: an error of 40% moves by about a point from seed to seed.
+PHOTOS = Plan(True, 10_000, 1000, 20, 64, 0.01, seeds=1, highest_mce=0.95)
 
 
 def augmentations(data: Images) -> dict[str, Any]:
-    """Each adds to the basic one. Grey images count as symbols, which a mirror would change."""
-    basic = [augment.crop] if data.x.ndim == 3 else [augment.crop, augment.flip]
+    """Each adds to the basic one."""
+    basic = basic_augmentation(data)
     return {
         "none": None,
         "basic": augment.chain(*basic),
@@ -42,46 +62,49 @@ def robust_accuracy(key: jax.Array, model: Any, x: jax.Array, y: jax.Array) -> j
     return attacked(key, model, x, y, eps=EPS, bounds=(0, 1)).accuracy
 
 
-def run(key: jax.Array, data: Images, transforms: dict[str, Any], quick: bool) -> xr.Dataset:
+def run(
+    key: jax.Array, data: Images, transforms: dict[str, Any], plan: Plan, stages: Stages, seed: int
+) -> xr.Dataset:
     """One network for each augmentation, all from the same start."""
     fit_key, test_key = jax.random.split(key)
-    problem = rj.bnn.cnn(data.classes), rj.bnn.Categorical(), data.x, data.y
+    code = (rj.bnn.resnet if plan.resnet else rj.bnn.cnn)(data.classes), rj.bnn.Categorical()
+    steps: Any = {name: getattr(plan, name) for name in ("epochs", "batch_size", "learning_rate")}
     models = {}
     for name, transform in transforms.items():
-        fitted, info = rj.bnn.single(
-            fit_key, *problem, epochs=40, learning_rate=0.003, transform=transform
-        )
+        fit = partial(rj.bnn.single, fit_key, *code, data.x, data.y, transform=transform, **steps)
+        fitted, info = stages.once(f"{name} {seed}", fit, code)
         if not info.ok:
             raise SystemExit(f"training diverged with {name}")
         models[name] = Partial(predicted, test_key, fitted)
-    test, names = (data.x_test, data.y_test), QUICK_CORRUPTIONS if quick else rj.corrupt.NAMES
+    x, y = data.x_test[: plan.test_rows], data.y_test[: plan.test_rows]
     scores = rj.studies.corruption_scores(
-        test_key, models, *test, baseline="none", corruptions=names
+        test_key, models, x, y, baseline="none", corruptions=plan.corruptions
     )
-    robust = [robust_accuracy(test_key, model, *test) for model in models.values()]
+    attacked = x[:ATTACKED_ROWS], y[:ATTACKED_ROWS]
+    robust = [robust_accuracy(test_key, model, *attacked) for model in models.values()]
     return scores.assign(robust_accuracy=("model", np.array(robust)))
 
 
 def main() -> None:
-    """Compare the augmentations over several seeds."""
+    """Compare the augmentations."""
     options = arguments(__doc__, images=FLAG)
-    data = load(options.images, 2000, np.random.default_rng(options.seed))
-    transforms = augmentations(data)
+    plan = PHOTOS if options.images else QUICK if options.quick else DIGITS
+    data = load(options.images, plan.rows, np.random.default_rng(options.seed))
+    transforms, stages = augmentations(data), Stages(options, __file__, plan)
     if options.quick:
         transforms = {name: transforms[name] for name in ("none", "NFM")}
-    keys = jax.random.split(jax.random.key(options.seed), 2 if options.quick else 3)
-    runs = xr.concat([run(key, data, transforms, options.quick) for key in keys], "seed")
+    keys = jax.random.split(jax.random.key(options.seed), plan.seeds)
+    each = [run(key, data, transforms, plan, stages, seed) for seed, key in enumerate(keys)]
+    runs = xr.concat(each, "seed")
     runs = runs.mean("corruption")
-    mean, spread = runs.mean("seed"), runs.std("seed", ddof=1)
+    mean = runs.mean("seed", skipna=False)
 
     columns = "clean_error", "mce", "relative_mce", "clean_ece", "ece", "robust_accuracy"
-    overall = runs.mean("severity")
+    overall = mean.mean("severity", skipna=False)
     print("| augmentation |", " | ".join(columns), "|")
     for name in transforms:
-        cells = (overall[column].sel(model=name).values for column in columns)  # NaN stays NaN
-        print(
-            f"| {name} |", " | ".join(f"{c.mean():.3f} ± {c.std(ddof=1):.3f}" for c in cells), "|"
-        )
+        cells = (f"{overall[column].sel(model=name):.3f}" for column in columns)
+        print(f"| {name} |", " | ".join(cells), "|")
 
     figure, axes = panels(3)
     for panel, score in zip(axes, ("error", "ece"), strict=False):
@@ -90,14 +113,15 @@ def main() -> None:
             panel.plot(range(6), [own[f"clean_{score}"], *own[score]], "o-", label=name)
         panel.set(xlabel="severity", ylabel=f"{score}, averaged over corruptions")
     axes[1].legend([], frameon=False)  # the first panel's serves both
-    axes[2].errorbar(list(transforms), mean["mce"], spread["mce"], fmt="o", capsize=3)
+    axes[2].plot(list(transforms), runs["mce"].transpose("model", "seed"), "o", color="C0")
     axes[2].axhline(1, color="grey", linewidth=0.8)
-    axes[2].set(ylabel="mCE, ± standard deviation over seeds")
+    axes[2].set(ylabel="mCE of each seed")
     save(figure, options.out, __file__)
 
     plain = mean.sel(model="none")
     lowered = [
-        at_most(f"mCE with {name}", mean["mce"].sel(model=name), 1) for name in list(transforms)[1:]
+        at_most(f"mCE with {name}", mean["mce"].sel(model=name), plan.highest_mce)
+        for name in list(transforms)[1:]
     ]
     conclude(
         [
