@@ -20,6 +20,8 @@ class Method(NamedTuple):
     noise_factors: tuple[float, ...] = (1.0,)
     # Score one normal with the mixture's moments, as the ensembles' paper does.
     collapse: bool = False
+    # Never train on the validation rows, and let `tune_noise` set the noise from them.
+    held_out_noise: bool = False
 
 
 def _one_noise(
@@ -43,6 +45,7 @@ def _rates(*rates: float) -> tuple[dict[str, float], ...]:
 _FACTORS = tuple(2 ** (step / 4) for step in range(-6, 5))
 NETWORKS = {
     "single": Method(partial(_one_noise, bnn.single), (30, 500)),
+    "single, tuned noise": Method(partial(_one_noise, bnn.single), (30, 500), held_out_noise=True),
     "ensemble": Method(
         _ensemble, (30, 100, 400), ({"prior_std": 1.0}, {"prior_std": 0.3}), collapse=True
     ),
@@ -56,8 +59,14 @@ NETWORKS = {
         partial(_one_noise, bnn.dropout, members=5), (1000,), _rates(0.005, 0.05), _FACTORS
     ),
     "vi": Method(partial(_one_noise, bnn.vi), (1000,)),
+    "ivon": Method(partial(_one_noise, bnn.ivon), (1000,)),
+    "swag": Method(partial(_one_noise, bnn.swag), (30, 500), held_out_noise=True),
+    "multiswag": Method(partial(_one_noise, bnn.swag, members=5), (30, 500), held_out_noise=True),
     "laplace, last layer": Method(partial(_one_noise, bnn.laplace), (30, 500)),
     "laplace, all": Method(partial(_one_noise, bnn.laplace, subset="all"), (30, 500)),
+    "laplace, kronecker": Method(
+        partial(_one_noise, bnn.laplace, subset="all", curvature="kronecker"), (30, 500)
+    ),
     "sgld": Method(partial(_one_noise, bnn.sgmcmc, method="sgld"), (200,)),
     "sghmc": Method(partial(_one_noise, bnn.sgmcmc), (200,)),
     "mclmc": Method(

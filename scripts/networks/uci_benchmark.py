@@ -1,4 +1,4 @@
-"""Regression on the 20 standard UCI splits, against published MC dropout and deep ensembles."""
+"""Regression on the standard UCI splits, against published MC dropout and deep ensembles."""
 
 import time
 from functools import partial
@@ -20,7 +20,10 @@ PUBLISHED = {
     "yacht": (1.25, 1.18, 1.27, 1.27),
     "wine-quality-red": (0.93, 0.94, 0.95, 0.99),
 }
-LARGE = ("power-plant", "kin8nm")
+# The ensemble's published mean NLL, and that plus two standard errors.
+LARGE = {"power-plant": (2.79, 2.87), "kin8nm": (-1.20, -1.16)}
+# These have nine times the rows. An eighth of the epochs gives them about as many steps.
+LARGE_SPLITS, FEWER_EPOCHS = 5, 8
 METHODS = [*NETWORKS, "gp"]
 
 
@@ -54,11 +57,14 @@ def one_fit(
     method: Method, epochs: int, key: jax.Array, split: Split, setting: Any, mask: Any
 ) -> tuple[jax.Array, jax.Array]:
     """For each noise factor: the NLL on the training rows' last fifth, and the test scores."""
-    fit_key, draw_key = jax.random.split(key)
+    (fit_key, draw_key), held = jax.random.split(key), len(split.y) // 5
+    if method.held_out_noise:
+        mask = np.arange(len(split.y)) < len(split.y) - held
     fitted, info = method.fit(fit_key, split.x, split.y, mask=mask, epochs=epochs, **setting)
+    if method.held_out_noise:
+        fitted = fitted.tune_noise(draw_key, split.x[-held:], split.y[-held:])
     # Chains that did not mix are scored all the same, as an ensemble.
     sound = info.with_problems(unmixed=jnp.zeros_like(info.ok)).ok
-    held = len(split.y) // 5
     members = fitted.predict(draw_key, jnp.r_[split.x[-held:], split.x_test], draws=500).members
 
     def rescaled(factor: jax.Array) -> tuple[jax.Array, jax.Array]:
@@ -71,13 +77,13 @@ def one_fit(
     return validation, test
 
 
-def run_networks(method: Method, data: Split, key: jax.Array) -> NDArray[Any]:
+def run_networks(method: Method, data: Split, key: jax.Array, fewer: int) -> NDArray[Any]:
     """Choose each split's settings on a fifth of its training rows, then refit on all of them."""
     count, rows = data.y.shape
     keys, shown = jax.random.split(key, count), np.arange(rows) < rows - rows // 5
     table = {k: np.array([setting[k] for setting in method.settings]) for k in method.settings[0]}
     best, results = np.full(count, np.inf), np.full((count, 4), np.nan)
-    for epochs in method.epochs:
+    for epochs in (-(-epochs // fewer) for epochs in method.epochs):
         program = partial(
             jax.jit(jax.vmap(partial(one_fit, method, epochs), (0, 0, 0, None))), keys, data
         )
@@ -121,7 +127,16 @@ def published_claims(nll: dict[str, dict[str, float]]) -> list[Claim]:
         # A quarter of wine's test inputs repeat training rows, which flatters a Gaussian process.
         fair = [v for k, v in nll[name].items() if (k, name) != ("gp", "wine-quality-red")]
         wins += min(fair, default=np.inf) < min(means)
-    if all(len(nll.get(name, ())) == len(METHODS) for name in PUBLISHED):
+    complete = [name for name in nll if len(nll[name]) == len(METHODS)]
+    claims += [
+        at_most(f"{name}: least NLL, against the paper's", min(nll[name].values()), bound)
+        for name, (_, bound) in LARGE.items()
+        if name in complete
+    ]
+    if {"single", "single, tuned noise"} <= set(yacht := nll.get("yacht", {})):
+        saved = yacht["single"] - yacht["single, tuned noise"]
+        claims.append(at_least("yacht: NLL saved by a noise from validation rows", saved, 1))
+    if set(PUBLISHED) <= set(complete):
         claims.append(at_least("tables on which our best beats both papers", wins, 3))
     return claims
 
@@ -130,7 +145,7 @@ def main() -> None:
     """Print a row for each table and method: means over splits, with standard errors."""
     options = arguments(
         __doc__,
-        tables={"nargs": "+", "choices": [*PUBLISHED, *LARGE], "default": list(PUBLISHED)},
+        tables={"nargs": "+", "choices": [*PUBLISHED, *LARGE], "default": [*PUBLISHED, *LARGE]},
         methods={"nargs": "+", "choices": METHODS, "default": METHODS},
     )
     tables, methods = (
@@ -138,19 +153,19 @@ def main() -> None:
         if options.quick
         else (options.tables, options.methods)
     )
-    count, nll, claims = (
-        3 if options.quick else 20,
-        {name: dict[str, float]() for name in tables},
-        [],
-    )
+    nll, claims = {name: dict[str, float]() for name in tables}, []
     figure, axes = panels(len(tables))
     print("| table | method | RMSE | NLL | 90% coverage | failed | seconds |\n|" + " --- |" * 7)
     for name, panel in zip(tables, axes, strict=True):
-        data = splits(name, count)
+        count, fewer = (LARGE_SPLITS, FEWER_EPOCHS) if name in LARGE else (20, 1)
+        data = splits(name, 3 if options.quick else count)
         for method in methods:
             start, key = time.perf_counter(), jax.random.key(options.seed)
-            found = run_gp(data) if method == "gp" else run_networks(NETWORKS[method], data, key)
-            mean, error = found.mean(axis=0), found.std(axis=0, ddof=1) / count**0.5
+            if method == "gp":
+                found = run_gp(data)
+            else:
+                found = run_networks(NETWORKS[method], data, key, fewer)
+            mean, error = found.mean(axis=0), found.std(axis=0, ddof=1) / len(found) ** 0.5
             cells = [f"{mean[i]:.3f} ± {error[i]:.3f}" for i in (0, 1)]
             cells += [
                 f"{mean[2]:.1%}",
@@ -160,10 +175,10 @@ def main() -> None:
             print("|", " | ".join([name, method, *cells]), "|", flush=True)
             panel.errorbar(mean[1], method, xerr=2 * error[1], fmt="o", color="C0")
             nll[name][method] = mean[1]
-        for value, paper, style in zip(
-            PUBLISHED.get(name, ()), ("dropout", "ensemble"), ":-", strict=False
-        ):
-            panel.axvline(value, color="0.4", linestyle=style, label=f"published {paper}")
+        papers = (None, LARGE[name][0]) if name in LARGE else PUBLISHED[name][:2]
+        for value, paper, style in zip(papers, ("dropout", "ensemble"), ":-", strict=True):
+            if value is not None:
+                panel.axvline(value, color="0.4", linestyle=style, label=f"published {paper}")
         panel.set(title=name, xlabel="test NLL, with two standard errors")
         constant = np.mean(data.y_test**2 / 2 + np.log(data.unit[:, None] * (2 * np.pi) ** 0.5))
         claims.append(
