@@ -32,12 +32,27 @@ def free_devices(given: PyTree) -> Sequence[Any]:
     return [] if placed else devices
 
 
+def each_member(fn: Callable[..., T], in_turn: bool) -> Callable[..., T]:
+    """`vmap(fn)`. With `in_turn`, a CPU runs one member after another.
+
+    That suits convolutions: `vmap` interleaves the members' channels, which a CPU must part again.
+    """
+    if not in_turn:
+        return vmap(fn)
+
+    def one_by_one(*own: PyTree) -> PyTree:
+        return lax.map(lambda one: fn(*one), own)
+
+    return partial(lax.platform_dependent, cpu=one_by_one, default=vmap(fn))
+
+
 @dataclass(frozen=True)
 class Spread:
     """Where the members train. With no mesh, that is wherever JAX puts them."""
 
     mesh: Mesh | None = None
     by_members: bool = False
+    in_turn: bool = False
 
     @staticmethod
     def over(devices: Sequence[Any], members: int, batch_size: int) -> "Spread":
@@ -90,7 +105,7 @@ def _each(spread: Spread, fn: Callable[..., PyTree], shared: PyTree, own: PyTree
     @guarded
     @fast_thin_products
     def members(shared: PyTree, own: PyTree) -> PyTree:
-        return vmap(partial(fn, *shared))(*own)
+        return each_member(partial(fn, *shared), spread.in_turn)(*own)
 
     if spread.mesh is None:
         return members(shared, own)

@@ -17,7 +17,7 @@ from reliability_jax._numerics.keys import scan_keys
 from reliability_jax._numerics.pytree import select
 from reliability_jax._numerics.shuffle import shuffle_secrets, shuffled
 from reliability_jax._numerics.thin_products import fast_thin_products
-from reliability_jax._numerics.typed import PyTree, jit, vmap
+from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.bnn import _training
 from reliability_jax.bnn._data import (
     Arrays,
@@ -27,7 +27,7 @@ from reliability_jax.bnn._data import (
     is_compiling,
     summed,
 )
-from reliability_jax.bnn._devices import Spread, free_devices
+from reliability_jax.bnn._devices import Spread, each_member, free_devices
 from reliability_jax.bnn._hooks import Hooks
 from reliability_jax.bnn._inputs import take
 from reliability_jax.bnn._problem import Problem, Weights
@@ -73,7 +73,7 @@ def train_each(
     if _on_host(problem, keys):
         trained = _HostLoop(keys, problem, recipe, start).run(phase)
     else:
-        each = vmap(partial(_compiled_loop, problem, recipe))
+        each = each_member(partial(_compiled_loop, problem, recipe), _in_turn(problem, keys))
         trained = (fast_thin_products(each) if len(keys) > 1 else each)(keys, start)
     return trained._replace(info=replace(trained.info, member_axes=1))
 
@@ -99,6 +99,10 @@ def fold_batches(
 
 def _on_host(problem: Problem, key: jax.Array) -> bool:
     return problem.needs_host or (problem.may_spread(key) and not is_compiling())
+
+
+def _in_turn(problem: Problem, keys: jax.Array) -> bool:
+    return len(keys) > 1 and problem.convolves
 
 
 def _compiled_loop(problem: Problem, recipe: Recipe, key: jax.Array, start: Start) -> Trained:
@@ -134,7 +138,8 @@ class _HostLoop:
         devices = free_devices(()) if problem.may_spread(keys) else []
         self._problem, self._recipe, self._start = problem, recipe, (keys, start)
         self._hooks = problem.hooks or Hooks(None, None)
-        self._spread = spread = Spread.over(devices, len(keys), problem.batch_size)
+        spread = Spread.over(devices, len(keys), problem.batch_size)
+        self._spread = spread = replace(spread, in_turn=_in_turn(problem, keys))
         placed = replace(problem.detached(), batch_sharding=spread.batch_sharding)
         self._shared = spread.shared((placed, recipe))
         self._figures: dict[str, float] = {}

@@ -14,7 +14,7 @@ from jax.sharding import NamedSharding
 from jax.tree_util import Partial
 
 from reliability_jax._errors import InputError
-from reliability_jax._numerics import checks
+from reliability_jax._numerics import checks, programs
 from reliability_jax._numerics.checks import Numbers, as_array
 from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax._numerics.linalg import full_precision, guarded
@@ -198,6 +198,13 @@ class Problem:
     def batch_scale(self) -> float:
         """From a batch's sum to all rows'. A row of a stream's short batch counts as any other."""
         return self.steps if self._stream else self.data.count / self.batch_size
+
+    @property
+    def convolves(self) -> bool:
+        """Whether the network has a convolution."""
+        given = self.network, self.data.example[0], self.params, self.state
+        steps = programs.equations(jax.make_jaxpr(_first_outputs)(*given))
+        return any(step.primitive is jax.lax.conv_general_dilated_p for step in steps)
 
     @property
     def needs_host(self) -> bool:
