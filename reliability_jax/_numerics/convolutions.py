@@ -4,6 +4,7 @@ XLA's fast CPU kernel takes one order of axes, and XLA transposes to it only out
 one, a gradient's convolutions, which have other orders, run 15 to 30 times slower.
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, ParamSpec, TypeVar, cast
@@ -40,7 +41,8 @@ def _in_fast_order(equation: programs.Equation) -> programs.Equation:
     def transposed(images: jax.Array, kernels: jax.Array) -> jax.Array:
         images = jnp.moveaxis(images, given.lhs_spec, image)
         kernels = jnp.moveaxis(kernels, given.rhs_spec, kernel)
-        return jnp.moveaxis(_by_group(params, images, kernels), image, given.out_spec)
+        own, images = _no_smaller_than(kernels, params, images)
+        return jnp.moveaxis(_by_group(own, images, kernels), image, given.out_spec)
 
     # The gradient of a kernel is a convolution whose channels are the batch's rows.
     sums_rows = given.lhs_spec[1] == given.rhs_spec[1] == 0
@@ -50,6 +52,23 @@ def _in_fast_order(equation: programs.Equation) -> programs.Equation:
     # A gradient is cheaper from the plain form, and whoever loops over it rewrites it in turn.
     either.defjvp(lambda primals, tangents: jax.jvp(plain, primals, tangents))
     return editing.as_call(either, equation)
+
+
+def _no_smaller_than(
+    kernels: jax.Array, params: dict[str, Any], images: jax.Array
+) -> tuple[dict[str, Any], jax.Array]:
+    """Write out the padding of images with fewer pixels than the kernel, as deep in a ResNet.
+
+    XLA would swap the two, into a form that only its slow kernel takes, at 10 to 50 times the cost.
+    """
+    if math.prod(images.shape[1:-1]) >= math.prod(kernels.shape[:-2]):
+        return params, images
+    margins = zip(params["padding"], params["lhs_dilation"], strict=True)
+    widths = [(0, 0, 0), *((*ends, dilation - 1) for ends, dilation in margins), (0, 0, 0)]
+    # The barrier keeps XLA from folding the padding back in.
+    padded = lax.optimization_barrier(lax.pad(images, jnp.zeros((), images.dtype), widths))
+    axes = images.ndim - 2
+    return params | {"padding": ((0, 0),) * axes, "lhs_dilation": (1,) * axes}, padded
 
 
 def _few_rows_at_a_time(

@@ -22,6 +22,8 @@ LAYERS = {
     "pixels": ((2, 5, 8, 3), (2, 3, 3, 5), ("NHWC", "HWIO", "NHWC"), 1, (1, 1)),
     "pixels, strided": ((2, 5, 8, 1), (3, 2, 1, 5), ("NHWC", "HWIO", "NHWC"), 1, (2, 1)),
     "few outputs": ((2, 2, 16, 5), (3, 3, 5, 9), ("NHWC", "HWIO", "NHWC"), 1, (1, 1)),
+    "tiny images": ((2, 2, 2, 5), (3, 3, 5, 6), ("NHWC", "HWIO", "NHWC"), 1, (1, 1)),
+    "tiny results": ((2, 4, 3, 4), (3, 3, 2, 6), ("NHWC", "HWIO", "NHWC"), 2, (2, 2)),
     "one axis": ((2, 3, 12), (4, 3, 2), ("NCH", "OIH", "NCH"), 1, (1,)),
 }
 
@@ -53,6 +55,16 @@ def test_gradients_in_a_loop_keep_their_values(name):
     assert_all_fast(fast_convolutions(looped), x, w)
     slopes = (jax.grad(fn, (0, 1))(x[0, 0], w[0, 0]) for fn in (fast_convolutions(loss), loss))
     chex.assert_trees_all_equal(*slopes)
+
+
+def test_images_smaller_than_the_kernel_are_not_swapped_with_it():
+    def convolve(x, w):
+        return lax.conv_general_dilated(x, w, (1, 1), "SAME", None, None, ("NHWC", "HWIO", "NHWC"))
+
+    x, w = jnp.ones((4, 2, 2, 32)), jnp.ones((3, 3, 32, 32))
+    assert (
+        "rhs_reversal" not in jax.jit(fast_convolutions(convolve)).lower(x, w).compile().as_text()
+    )
 
 
 @pytest.mark.parametrize("members", [1, 2])
