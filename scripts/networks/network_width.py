@@ -31,7 +31,7 @@ class Plan(NamedTuple):
 
 DIGITS = Plan(False, (2, 3, 4, 6, 8, 12, 16, 24, 48, 96, 192), 600, 10, 1000, 0.03)
 QUICK = DIGITS._replace(widths=(4, 12, 48), members=5)
-PHOTOS = Plan(True, (2, 4, 6, 8, 12, 16, 32), 5000, 3, 50, 0.01)
+PHOTOS = Plan(True, (2, 4, 6, 8, 12, 16, 32), 4000, 3, 45, 0.01)
 
 
 def prepared(data: Images, plan: Plan) -> Images:
