@@ -1,6 +1,8 @@
 """Kronecker Laplace over all layers: a small ResNet against laplace-torch, and ResNet-18's memory.
 
 laplace-torch has no Kronecker form for batch normalisation, so in the race both hold it fixed.
+They hold the head's bias fixed too, unless `--free-bias` is given: we keep its covariance with the
+head's kernel, and laplace-torch drops it, so the two would be different approximations.
 """
 
 import argparse
@@ -34,11 +36,13 @@ def kronecker(network: rj.bnn.Network, x: Any, y: Any, **options: Any) -> rj.bnn
     return rj.bnn.laplace(KEY, network, rj.bnn.Categorical(), x, y, **options)[0]
 
 
-def with_fixed_norms(network: rj.bnn.Network, params: Any, state: Any) -> tuple[Any, Any]:
-    """A network whose weights are the kernels and the head, and those weights."""
-    free = {
-        name: own if name == "output" else {"kernel": own["kernel"]} for name, own in params.items()
-    }
+def with_fixed_norms(
+    network: rj.bnn.Network, params: Any, state: Any, free_bias: bool
+) -> tuple[Any, Any]:
+    """A network whose weights are the kernels and perhaps the head's bias, and those weights."""
+    free = {name: {"kernel": own["kernel"]} for name, own in params.items()}
+    if free_bias:
+        free["output"] = params["output"]
 
     def apply(free: Any, _: None, x: jax.Array, **options: Any) -> tuple[jax.Array, None]:
         whole = {name: own | free[name] for name, own in params.items()}
@@ -72,7 +76,7 @@ def in_torch(params: Any, state: Any) -> Any:
     return model
 
 
-def against_the_peer(rows: int, predictions: int, rounds: int) -> None:
+def against_the_peer(rows: int, predictions: int, rounds: int, free_bias: bool) -> None:
     """The fit and the predictions together, each from the same weights and prior."""
     import torch
     from laplace import Laplace
@@ -81,10 +85,11 @@ def against_the_peer(rows: int, predictions: int, rounds: int) -> None:
     y = (x[:, 0, 0, 0] * CLASSES).astype(int)
     trained, _ = rj.bnn.single(KEY, network, rj.bnn.Categorical(), x, y, epochs=3, batch_size=32)
     params, state = jax.tree.map(lambda leaf: leaf[0], (trained.params, trained.state))
-    network, free = with_fixed_norms(network, params, state)
+    network, free = with_fixed_norms(network, params, state, free_bias)
     fit = partial(kronecker, network, x, y, params=free, prior_std=PRIOR_STD, tune_prior=False)
 
     model = in_torch(params, state)
+    model[-1].bias.requires_grad_(free_bias)
     tensors = [torch.tensor(own).permute(0, 3, 1, 2).contiguous() for own in (x, new)]
     loader = torch.utils.data.DataLoader(
         torch.utils.data.TensorDataset(tensors[0], torch.tensor(y)), 128
@@ -138,9 +143,10 @@ def main() -> None:
     parser.add_argument("--predictions", type=int, default=500)
     parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--stem", choices=["imagenet", "cifar"], default="imagenet")
+    parser.add_argument("--free-bias", action="store_true")
     flags = parser.parse_args()
     if flags.job == "peer":
-        against_the_peer(flags.rows, flags.predictions, flags.rounds)
+        against_the_peer(flags.rows, flags.predictions, flags.rounds, flags.free_bias)
     elif flags.job == "memory":
         resnet_18(flags.rows, flags.predictions, flags.stem)
     else:
