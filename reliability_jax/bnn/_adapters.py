@@ -101,6 +101,27 @@ def from_equinox(
     return Network(Partial(_init, fresh, params, state), apply), params
 
 
+def ready_for_statistics(network: Network, params: PyTree, state: PyTree) -> PyTree:
+    """`state`, such that a batch in training adds its own statistics to a plain running mean.
+
+    Equinox's "ema" norms use the running statistics in training, but for the first batch. Its
+    "batch" norms divide theirs by a share that tends to 1 with their count of batches.
+    """
+    if getattr(network.apply, "func", None) is not _apply_equinox or state is None:
+        return state
+    import equinox
+
+    constants, arrays = network.apply.args  # type: ignore[attr-defined]
+    for norm in _equinox_layers(_equinox_module(constants, arrays, params), equinox.nn.BatchNorm):
+        if norm.mode == "ema":
+            index, value = norm.ema_first_time_index, 1
+        else:
+            index, value = norm.batch_counter, 2**30
+        state = jax.tree.map(lambda leaf: leaf, state)  # a state can be set only once
+        state = state.set(index, jax.numpy.full_like(state.get(index), value))
+    return state
+
+
 @jax.tree_util.register_static
 @dataclass(frozen=True)
 class _Static:
@@ -272,6 +293,12 @@ def _call_linen(
         return call(rngs, x, **_offered(module, key, train, tap))
 
 
+def _equinox_module(constants: _Static, arrays: PyTree, params: PyTree) -> PyTree:
+    import equinox
+
+    return equinox.combine(params, arrays, jax.tree.unflatten(*constants.value[:2]))
+
+
 def _apply_equinox(
     constants: _Static,
     arrays: PyTree,
@@ -285,7 +312,7 @@ def _apply_equinox(
 ) -> tuple[jax.Array, PyTree]:
     import equinox
 
-    *structure, axis = constants.value
+    axis = constants.value[2]
     kinds = equinox.nn.Dropout, equinox.nn.BatchNorm
 
     def switched(node: Any) -> PyTree:
@@ -295,8 +322,7 @@ def _apply_equinox(
         is_dropout = isinstance(node, equinox.nn.Dropout)
         return equinox.nn.inference_mode(node, key is None) if is_dropout else node
 
-    module = equinox.combine(params, arrays, jax.tree.unflatten(*structure))
-    module = equinox.nn.inference_mode(module, not train)
+    module = equinox.nn.inference_mode(_equinox_module(constants, arrays, params), not train)
     module = jax.tree.map(switched, module, is_leaf=lambda node: isinstance(node, kinds))
 
     def one(row: Inputs, key: Key) -> tuple[jax.Array, PyTree]:

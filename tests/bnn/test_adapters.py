@@ -7,6 +7,8 @@ import pytest
 
 import reliability_jax as rj
 from reliability_jax import bnn
+from reliability_jax.bnn._problem import checked_problem
+from reliability_jax.bnn._statistics import fresh_statistics
 
 KEY = jax.random.key(0)
 RNG = np.random.default_rng(0)
@@ -274,3 +276,41 @@ def test_a_list_of_layers_passes_through_a_log_joint():
     network, _ = bnn.from_equinox(Listed([eqx.nn.Linear(4, 1, key=KEY), jax.nn.tanh]))
     fitted, _ = jax.eval_shape(lambda: bnn.vi(KEY, network, bnn.Gaussian(), X, Y))
     assert fitted.stds.layers[0].weight.shape == (1, 4)
+
+
+def two_norms_in_nnx():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    rngs = nnx.Rngs(0)
+    norms = [nnx.BatchNorm(4, rngs=rngs) for _ in range(2)]
+    layers = (
+        norms[0],
+        nnx.Linear(4, 4, rngs=rngs),
+        jax.nn.tanh,
+        norms[1],
+        nnx.Linear(4, 1, rngs=rngs),
+    )
+    return bnn.from_flax(nnx.Sequential(*layers))[0]
+
+
+def two_norms_in_equinox(mode):
+    first, second = (eqx.nn.BatchNorm(4, "batch", mode=mode) for _ in range(2))
+    hidden = eqx.nn.Linear(4, 4, key=KEY), eqx.nn.Lambda(jax.nn.tanh)
+    layers = [first, *hidden, second, eqx.nn.Linear(4, 1, key=KEY)]
+    return bnn.from_equinox(*eqx.nn.make_with_state(eqx.nn.Sequential)(layers))[0]
+
+
+@pytest.mark.parametrize("library", ["nnx", "ema", "batch"])
+def test_a_draws_statistics_are_its_own_at_the_libraries_default_momentum(library):
+    network = two_norms_in_nnx() if library == "nnx" else two_norms_in_equinox(library)
+    x = 3 + 2 * X
+    problem = checked_problem(network, bnn.Gaussian(1.0), x, x[:, 0], {}, retrain=True)
+    params, start = network.init(KEY, x)
+    stale = network.apply(params, start, -X, key=None, train=True)[1]
+    stacked = jax.tree.map(lambda leaf: leaf[None], (params, stale))
+    fresh = jax.jit(lambda own: fresh_statistics(KEY, problem, lambda w: w, *own))(stacked)
+    fresh = jax.tree.map(lambda leaf: leaf[0], fresh)
+    # From its start, each library normalises a training batch by that batch's statistics.
+    wanted = network.apply(params, start, x, key=None, train=True)[0]
+    found = network.apply(params, fresh, x, key=None, train=False)[0]
+    # Taking the start out divides float32's rounding by 1 - 0.99, in each of two layers.
+    np.testing.assert_allclose(found, wanted, atol=2 * 64 * 100 * np.finfo(np.float32).eps)
