@@ -31,6 +31,7 @@ def best_prior_std(
 
     def attempt(number: jax.Array, best: _Trial) -> _Trial:
         power = moves[number] + jnp.where(number < len(_POWERS), 0, best.power)
+        power = jnp.clip(power, _POWERS[0], _POWERS[-1]).astype(like.dtype)
         new = _Trial(power, loss(10**power).astype(like.dtype))
         return select(new.loss < best.loss, new, best)
 

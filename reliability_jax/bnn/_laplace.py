@@ -25,10 +25,10 @@ from reliability_jax.bnn._inputs import Inputs, take
 from reliability_jax.bnn._kronecker import Blocks, kronecker
 from reliability_jax.bnn._laplace_fit import Laplace
 from reliability_jax.bnn._last_layer import LastLayer, find_last_layer
-from reliability_jax.bnn._likelihoods import Likelihood
+from reliability_jax.bnn._likelihoods import Likelihood, class_count
 from reliability_jax.bnn._loops import fit_point
 from reliability_jax.bnn._low_rank import LowRank, low_rank
-from reliability_jax.bnn._network import Network
+from reliability_jax.bnn._network import Network, outputs
 from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem, compiled
 from reliability_jax.bnn._training import TrainingInfo, without_derivative
 
@@ -193,6 +193,7 @@ def _around(
     if isinstance(curvature, LowRank):
         share = curvature.left_out(fitted.prior_std)
         info = replace(info, left_out=share).with_problems(low_rank=share > _MOST_LEFT_OUT)
+    info = _with_the_factors_checked(problem, fitted, info)
     if plan.tuning == "evidence":
         info = _with_the_prior_checked(draws_key, problem, fitted, info)
     return replace(fitted, ok=info.ok, problems=info.problems, log_evidence=evidence), info
@@ -249,6 +250,21 @@ def _validated_prior_std(key: jax.Array, problem: Problem, fitted: Laplace) -> j
 
     total = problem.validation.summer(loss, for_device(_CHUNK))
     return best_prior_std(total, problem.prior_std, problem.validation.repeat)
+
+
+def _with_the_factors_checked(problem: Problem, fitted: Laplace, info: LaplaceInfo) -> LaplaceInfo:
+    """Whether a small noise makes a Kronecker block so large that it rounds its flat directions."""
+    curvature, x = fitted._curvature, problem.data.example[0]
+    blocks = curvature.blocks if isinstance(curvature, Blocks) else [curvature]
+    spectra = [own.values for own in blocks if isinstance(own, Curvature) and len(own.bases) == 2]
+    if not spectra:
+        return info
+    out = jax.eval_shape(outputs, problem.network.apply, fitted.params, fitted.state, x)
+    if class_count(problem.likelihood, out):
+        return info
+    eps, precision = jnp.finfo(spectra[0].dtype).eps, fitted.prior_std**-2
+    rounded = jnp.array([eps * own.max() > own.min() + precision for own in spectra]).any()
+    return info.with_problems(rounded_factors=info.ok & rounded)
 
 
 def _with_the_prior_checked(

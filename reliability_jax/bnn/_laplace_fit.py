@@ -53,6 +53,10 @@ class Laplace(Fitted):
             "The rank leaves out much of the curvature (see info.left_out), so the variances and "
             "the evidence are too large. Raise rank, or use curvature='kronecker'."
         ),
+        "rounded_factors": (
+            "The noise is so small that rounding in the Kronecker factors outweighs the prior, so "
+            "variances away from the data are wrong. Use float64, or curvature='full'."
+        ),
     }
 
     @property

@@ -27,7 +27,7 @@ class LowRank:
     """basis' diag(values) basis, for orthonormal rows `(rank, weights)`.
 
     Attributes:
-        missed: An estimate of the trace of G less this.
+        missed: An estimate of the trace of G less this, with what rounding may have hidden.
     """
 
     values: jax.Array
@@ -92,13 +92,20 @@ def _subspace(products: jax.Array, probes: jax.Array) -> tuple[jax.Array, jax.Ar
 @guarded
 def _nystrom(subspace: jax.Array, probes: jax.Array, products: jax.Array) -> LowRank:
     products, probed = products[: len(subspace)], products[len(subspace) :]
-    inner, turn = eigh(matmul(subspace, products.T))
-    rounding = inner <= 8 * jnp.finfo(inner.dtype).eps * inner[-1]
-    scales = jnp.where(rounding, 0, lax.rsqrt(jnp.where(rounding, 1, inner)))
-    root = matmul(scales[:, None] * turn.T, products)
+    # QR leaves the rows in rough order of size. So each entry is taken from the smaller of its two
+    # products, and the rows are brought to one scale, which keeps small eigenvalues' digits.
+    eps, inner = jnp.finfo(products.dtype).eps, matmul(subspace, products.T)
+    inner, own = jnp.triu(inner) + jnp.triu(inner, 1).T, jnp.diagonal(inner)
+    least = eps**0.5 * abs(own).max()
+    units = lax.rsqrt(jnp.where(least == 0, 1, jnp.maximum(own, least)))
+    values, turn = eigh(units[:, None] * inner * units[None])
+    floor = 8 * eps * values[-1]
+    rounding = values <= floor
+    scales = jnp.where(rounding, 0, lax.rsqrt(jnp.where(rounding, 1, values)))
+    root = matmul(scales[:, None] * turn.T * units[None], products)
     # By way of QR, since a tall matrix's SVD may ask for a square factor.
     tall, square = jnp.linalg.qr(root.T)
     left, singular, _ = jnp.linalg.svd(square)
     # The approximation is exact within the subspace, so the probes lose nothing by avoiding it.
     missed = (jnp.sum(probes * probed) - jnp.sum(matmul(probes, root.T) ** 2)) / len(probes)
-    return LowRank(singular**2, matmul(tall, left).T, abs(missed))
+    return LowRank(singular**2, matmul(tall, left).T, abs(missed) + rounding.sum() * floor * least)

@@ -260,3 +260,23 @@ def test_each_way_to_a_layers_variances_gives_the_same_and_has_the_same_slopes()
 
     for positions, way in (1, 1), (3, 1), (3, 2):
         np.testing.assert_allclose(with_slope(positions, way), with_slope(positions, None), 1e-9)
+
+
+def test_a_small_noise_in_float32_gives_the_right_variances_or_a_flag():
+    rng, noise = np.random.default_rng(0), 0.01
+    a, group = rng.standard_normal((2000, 1)), rng.integers(0, 2, (2000, 1))
+    x = np.float32(np.c_[a, a + 0.002 * rng.standard_normal(a.shape), group, 1 - group])
+    new = np.float32([[0, 0, 1, 0], [1, -1, 1, 0], [0, 0, 0, 0]])
+    design, wanted = np.c_[x, np.ones(len(x))], np.c_[new, np.ones(3)]
+    exact = np.diag(wanted @ np.linalg.inv(design.T @ design / noise**2 + np.eye(5)) @ wanted.T)
+    with jax.enable_x64(False):
+        problem = KEY, bnn.mlp(1, ()), bnn.Gaussian(noise), x, x[:, 0]
+        options = {"params": problem[1].init(KEY, x)[0], "subset": "all", "tune_prior": False}
+        fitted, _ = bnn.laplace(*problem, curvature="low_rank", **options)
+        found = rj.uncertainty(fitted.predict(KEY, new)).epistemic
+        flagged, _ = bnn.laplace(*problem, curvature="kronecker", **options)
+    # It resolves eigenvalues down to 8 eps^1.5 of the largest, against a prior precision of 1.
+    lost = 8 * np.finfo(np.float32).eps ** 1.5 * np.linalg.norm(design, 2) ** 2 / noise**2
+    np.testing.assert_allclose(found, exact, lost)
+    assert fitted.ok
+    assert flagged.problems["rounded_factors"]
