@@ -100,6 +100,8 @@ def _alike(was: np.ndarray, now: np.ndarray) -> bool:
 def _description(problem: Problem, recipe: Recipe, start: PyTree) -> dict[str, str]:
     """All that a resumed call must match, as text. It is stored, so its wording must stay."""
     keys, first = start
+    # A learned noise is summed from the rows, so its last bits follow their order.
+    first = first and (first[0].params, first[1])
 
     def numbers(*trees: PyTree) -> str:
         return f"of digest {digest(jax.tree.leaves(trees))}"

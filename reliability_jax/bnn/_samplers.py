@@ -195,9 +195,10 @@ class _Sampler:
     temperature: jax.Array | None = None
 
     def chain(
-        self, key: jax.Array, problem: Problem, joint: LogJoint
+        self, key: jax.Array, problem: Problem, start: Weights, state: PyTree
     ) -> tuple[Weights, jax.Array | None]:
         """One chain's draws, and its divergences if it counts them."""
+        joint = problem.joint(start, state)
         options: dict[str, PyTree] = {"chains": 1, "warmup": self.warmup, "draws": self.draws}
         if self.method == "nuts":
             options["draws"] *= self.thin
@@ -207,8 +208,9 @@ class _Sampler:
         if self.method == "mclmc":
             posterior, report = infer.mclmc(key, joint, thin=self.thin, whiten=False, **options)
             return map_leaves(lambda leaf: leaf[0], posterior.draws), report.divergences
+        # Without `init`, the search for a start would run all the rows at once.
         posterior = self._langevin(
-            key, problem, joint, thin=self.thin, cycles=self.cycles, **options
+            key, problem, joint, init=start, thin=self.thin, cycles=self.cycles, **options
         )
         return map_leaves(lambda leaf: leaf[0], posterior.draws), None
 
@@ -277,7 +279,7 @@ def _sample(
 
     def chain(key: jax.Array, begun: Trained) -> tuple[Weights, PyTree, jax.Array, SamplerInfo]:
         start, state, _, trained = begun
-        drawn, divergences = sampler.chain(key, problem, problem.joint(start, state))
+        drawn, divergences = sampler.chain(key, problem, start, state)
         values = map_bounded(lambda params: outputs(apply, params, state, watched), drawn.params)
         first = loss(outputs(apply, start.params, state, watched), start)
         # Typical draws lie half a nat below the mode for each weight.
