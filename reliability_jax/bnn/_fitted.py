@@ -1,7 +1,8 @@
 """What the methods return, and how it predicts."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
 from typing import ClassVar, NamedTuple, Self, TypeAlias, TypeVar, overload
@@ -21,7 +22,7 @@ from reliability_jax.bnn import _code
 from reliability_jax.bnn._code import Fingerprint, named
 from reliability_jax.bnn._features import checked_features, features_at
 from reliability_jax.bnn._held_out import best_noise_factor
-from reliability_jax.bnn._inputs import Inputs, Row, checked_inputs, made_up, row_of
+from reliability_jax.bnn._inputs import Inputs, Row, checked_inputs, made_up, naming_shapes, row_of
 from reliability_jax.bnn._likelihoods import Likelihood, Noise, marginal_of, target_shape
 from reliability_jax.bnn._network import Apply, at_precision, checked_precision, outputs
 from reliability_jax.bnn._problem import Problem, Weights, log_prior
@@ -133,7 +134,8 @@ class Fitted(Fit):
         """
         count = checks.checked_count("draws", draws)
         fit = replace(self, _apply=at_precision(self._apply, checked_precision(precision)))
-        return _predict(key, fit, checked_inputs("x", x, self._row), count, bool(collapse))
+        with self._checked(x) as x:
+            return _predict(key, fit, x, count, bool(collapse))
 
     def predictive(self, key: jax.Array, x: Inputs) -> Predictive:
         """`predict`, with its defaults."""
@@ -144,12 +146,13 @@ class Fitted(Fit):
 
         The leading axes are those of `params`, so members have one each. Dropout is off.
         """
-        return _outputs(self, checked_inputs("x", x, self._row))
+        with self._checked(x) as x:
+            return _outputs(self, x)
 
     def features(self, x: Inputs, *, last_layer: str | None = None) -> jax.Array:
         """As `outputs`, but what the last layer reads: see `rj.bnn.features`."""
-        x = checked_inputs("x", x, self._row)
-        return checked_features(*_features(self, x, last_layer or ""))
+        with self._checked(x) as x:
+            return checked_features(*_features(self, x, last_layer or ""))
 
     def posterior_draws(self, key: jax.Array, x: Inputs, y: Numbers, draws: int) -> Draws:
         """The weights that vary by their paths, and any learned "noise". Leave hidden rows out."""
@@ -214,6 +217,12 @@ class Fitted(Fit):
         _code.require_same(known.probes, _probes(fit))
         return fit
 
+    @contextmanager
+    def _checked(self, x: Inputs) -> Iterator[Inputs]:
+        x = checked_inputs("x", x, self._row)
+        with naming_shapes("x", x, self._row):
+            yield x
+
     def _converted(
         self, params: Callable[[PyTree], PyTree], state: Callable[[PyTree], PyTree], **code: PyTree
     ) -> Self:
@@ -230,8 +239,10 @@ class Fitted(Fit):
     def _checked_rows(self, x: Inputs, y: Numbers) -> tuple[Inputs, jax.Array]:
         if self.ok.ndim:
             raise InputError(f"the fit has the leading axes {self.ok.shape}: use jax.vmap")
-        x = checked_inputs("x", x, self._row)
-        out = jax.eval_shape(lambda fit: fit._drawer(x)(jax.random.key(0), jnp.int32(0)).out, self)
+        with self._checked(x) as x:
+            out = jax.eval_shape(
+                lambda fit: fit._drawer(x)(jax.random.key(0), jnp.int32(0)).out, self
+            )
         return x, self._likelihood.checked_targets("y", checks.as_array(y), out)
 
     def _mixed(self, key: jax.Array, x: Inputs, draws: int, collapse: bool = False) -> Predictive:

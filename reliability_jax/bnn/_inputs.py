@@ -1,7 +1,8 @@
 """A network's inputs: one array, or any pytree of arrays that share a first axis of rows."""
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import Any, TypeAlias, TypeVar
 
@@ -127,3 +128,21 @@ def checked_inputs(name: str, x: Inputs, like: Row) -> Inputs:
         raise InputError(f"{name} must have the form of the training inputs, {wanted}, not {found}")
     require_finite(name, x)
     return x
+
+
+@contextmanager
+def naming_shapes(name: str, x: Inputs, like: Row) -> Iterator[None]:
+    """Some networks take rows of any size. If one fails on another size, say that this is why."""
+
+    def shapes(row: Row) -> list[Shape]:
+        return [part.shape for part in row.parts] if isinstance(row, _Parts) else [row[0]]
+
+    try:
+        yield
+    except TypeError as error:
+        found, wanted = (", ".join(map(str, shapes(row))) for row in (row_of(x), like))
+        if found == wanted:
+            raise
+        raise InputError(
+            f"the rows of {name} have the shape {found}, but those of the training had {wanted}"
+        ) from error

@@ -32,7 +32,7 @@ from reliability_jax.bnn._data import (
 )
 from reliability_jax.bnn._devices import free_devices
 from reliability_jax.bnn._hooks import Hooks, Progress, Store
-from reliability_jax.bnn._inputs import Inputs, row_count, take
+from reliability_jax.bnn._inputs import Inputs, naming_shapes, row_count, row_of, take
 from reliability_jax.bnn._likelihoods import Likelihood, Noise, class_count
 from reliability_jax.bnn._network import (
     Apply,
@@ -359,6 +359,8 @@ def checked_problem(
     if (validation := given.get("validation")) is not None:
         x, y = validation if is_pair(validation) else (validation, None)
         validation = checked_rows(" of validation", x, y, None, size, likelihood, outputs_like)
+        if row_of(validation.example[0]) != row_of(data.example[0]):
+            _probe_validation(network, data.example[0], validation.example[0], params, state)
     out = outputs_like(data.example[0])
     dtype, usual = out.dtype, jax.default_matmul_precision.value or "default"
     if "precision" in given:
@@ -397,6 +399,13 @@ def _checked_hooks(checkpoint: object, progress: Any) -> Hooks | None:
     if progress is not None and not callable(progress):
         raise InputError(f"progress must be rj.io.progress_bar() or a function, not {progress!r}")
     return None if checkpoint is None and progress is None else Hooks(checkpoint, progress)
+
+
+def _probe_validation(network: Network, x: Inputs, held: Inputs, *given: PyTree) -> None:
+    """Trace the weights that are made for the training rows on the validation rows."""
+    start = jax.eval_shape(_start, network, jax.random.key(0), x, *given)
+    with naming_shapes("validation", held, row_of(x)):
+        jax.eval_shape(_first_outputs, network, held, *start)
 
 
 def _probe_transform(problem: Problem) -> None:

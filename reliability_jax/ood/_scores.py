@@ -30,7 +30,7 @@ def max_logit(logits: Numbers) -> jax.Array:
         >>> rj.ood.max_logit([[5.0, 0.0], [0.5, 0.0]])
         Array([-5. , -0.5], dtype=float32)
     """
-    return -largest(_checked("logits", logits, checks.float_dtype(logits), checks.LOGIT), -1)
+    return -largest(_checked_logits(logits), -1)
 
 
 def energy(logits: Numbers, *, temperature: Numbers = 1.0) -> jax.Array:
@@ -42,7 +42,7 @@ def energy(logits: Numbers, *, temperature: Numbers = 1.0) -> jax.Array:
         >>> rj.ood.energy([[5.0, 0.0], [0.0, 0.0]])
         Array([-5.0067, -0.6931], dtype=float32)
     """
-    values = _checked("logits", logits, checks.float_dtype(logits), checks.LOGIT)
+    values = _checked_logits(logits)
     heat = checks.checked_scalar("temperature", temperature, checks.POSITIVE, values.dtype)
     return -heat * jax.nn.logsumexp(values / heat, axis=-1)
 
@@ -125,6 +125,16 @@ def _checked(
     if array.ndim < 2 or 0 in array.shape:
         raise InputError(f"{name} must have shape (..., rows, columns), but has {array.shape}")
     return array
+
+
+def _checked_logits(logits: Numbers) -> jax.Array:
+    values = _checked("logits", logits, checks.float_dtype(logits), checks.LOGIT)
+    if values.shape[-1] == 1:
+        raise InputError(
+            "logits need a column for each class: for one logit z of two classes, give "
+            "the columns -z / 2 and z / 2"
+        )
+    return values
 
 
 def _checked_pair(features: Numbers, reference: Numbers) -> tuple[jax.Array, jax.Array]:

@@ -156,3 +156,14 @@ def test_a_chain_that_runs_off_but_stays_finite_is_flagged():
         fitted, info = bnn.sgmcmc(*problem, **options)
         assert all(np.isfinite(leaf).all() for leaf in jax.tree.leaves(fitted.params))
         np.testing.assert_array_equal(info.problems["diverged"], not ok)
+
+
+def test_rows_of_another_width_are_refused_by_name():
+    x, y = np.ones((4, 3)), np.ones(4)
+    problem = KEY, bnn.mlp(1, ()), bnn.Gaussian(1.0), x, y
+    with pytest.raises(rj.InputError, match=r"validation have the shape \(2,\), .* had \(3,\)"):
+        bnn.single(*problem, validation=(x[:, :2], y))
+    fitted, _ = bnn.single(*problem, epochs=0)
+    for call in (fitted.outputs, fitted.features, lambda x: fitted.predict(KEY, x)):
+        with pytest.raises(rj.InputError, match=r"x have the shape \(2,\)"):
+            call(x[:, :2])

@@ -97,3 +97,9 @@ def test_features_are_refused_after_a_final_activation():
     network = bnn.Network(lambda key, x: (jnp.ones((4, 2)), None), apply)
     with pytest.raises(rj.InputError, match="not linear"):
         bnn.features(network, np.ones((4, 2)), NEW)
+
+
+@pytest.mark.parametrize("score", [rj.ood.max_logit, rj.ood.energy])
+def test_one_logit_for_two_classes_is_refused(score):
+    with pytest.raises(rj.InputError, match="a column for each class"):
+        score([[3.0], [-3.0]])
