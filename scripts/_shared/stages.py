@@ -22,7 +22,7 @@ class Stages:
 
     def __init__(self, options: argparse.Namespace, script: str, plan: object) -> None:
         digest = hashlib.sha256(repr((options.seed, options.quick, plan)).encode())
-        if options.images is not None:
+        if getattr(options, "images", None):
             digest.update(Path(options.images).read_bytes())
         self._folder = options.out / f"{Path(script).stem}-{digest.hexdigest()[:8]}"
         self._results: dict[str, Any] = {}

@@ -92,10 +92,8 @@ def peak(errors: Any) -> NDArray[Any]:
 
 
 def first_to_fit(training_errors: Any) -> int:
-    """The place of the narrowest network with under 1% of error on its training rows."""
-    if not (training_errors[:-1] < 0.01).any():
-        raise SystemExit("no network short of the widest fits its labels")
-    return int(np.argmax(training_errors < 0.01))
+    """The place of the narrowest network that misses under 1% of its labels, or else the widest."""
+    return int(np.argmax([*(training_errors[:-1] < 0.01), True]))
 
 
 def main() -> None:
@@ -126,6 +124,7 @@ def main() -> None:
     one, swag, gaps = found["one network"], found["MultiSWAG"], found["true labels"]
     fits, fits_true = first_to_fit(found["training"]), first_to_fit(found["true training"])
     claims = [
+        at_most("noisy labels missed, short of the widest", found["training"][:-1].min(), 0.01),
         beyond_chance("one network: the second descent in test error", one[fits] - one[-1]),
         beyond_chance("error that MultiSWAG saves where one first fits", one[fits] - swag[fits]),
     ]

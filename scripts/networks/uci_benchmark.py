@@ -1,6 +1,5 @@
 """Regression on the standard UCI splits, against published MC dropout and deep ensembles."""
 
-import time
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,6 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from _shared.claims import Claim, arguments, at_least, at_most, conclude, dataset, panels, save
+from _shared.stages import Stages
 from _uci_methods import NETWORKS, Method, gaussian_process
 from numpy.typing import NDArray
 
@@ -113,6 +113,12 @@ def run_gp(data: Split) -> NDArray[Any]:
         return np.asarray(jax.lax.map(one, (data, distinct)))
 
 
+def run(method: str, data: Split, key: jax.Array, fewer: int) -> NDArray[Any]:
+    """`scores` for each split."""
+    found = run_gp(data) if method == "gp" else run_networks(NETWORKS[method], data, key, fewer)
+    return found.astype(np.float32)
+
+
 def published_claims(nll: dict[str, dict[str, float]]) -> list[Claim]:
     """Those that the tables and methods that were run can settle."""
     claims, wins = [], 0
@@ -127,16 +133,15 @@ def published_claims(nll: dict[str, dict[str, float]]) -> list[Claim]:
         # A quarter of wine's test inputs repeat training rows, which flatters a Gaussian process.
         fair = [v for k, v in nll[name].items() if (k, name) != ("gp", "wine-quality-red")]
         wins += min(fair, default=np.inf) < min(means)
-    complete = [name for name in nll if len(nll[name]) == len(METHODS)]
     claims += [
-        at_most(f"{name}: least NLL, against the paper's", min(nll[name].values()), bound)
+        at_most(f"{name}: ensemble NLL", nll[name]["ensemble"], bound)
         for name, (_, bound) in LARGE.items()
-        if name in complete
+        if "ensemble" in nll.get(name, ())
     ]
     if {"single", "single, tuned noise"} <= set(yacht := nll.get("yacht", {})):
         saved = yacht["single"] - yacht["single, tuned noise"]
         claims.append(at_least("yacht: NLL saved by a noise from validation rows", saved, 1))
-    if set(PUBLISHED) <= set(complete):
+    if all(len(nll.get(name, ())) == len(METHODS) for name in PUBLISHED):
         claims.append(at_least("tables on which our best beats both papers", wins, 3))
     return claims
 
@@ -154,23 +159,21 @@ def main() -> None:
         else (options.tables, options.methods)
     )
     nll, claims = {name: dict[str, float]() for name in tables}, []
+    key, stages = jax.random.key(options.seed), Stages(options, __file__, None)
     figure, axes = panels(len(tables))
     print("| table | method | RMSE | NLL | 90% coverage | failed | seconds |\n|" + " --- |" * 7)
     for name, panel in zip(tables, axes, strict=True):
         count, fewer = (LARGE_SPLITS, FEWER_EPOCHS) if name in LARGE else (20, 1)
         data = splits(name, 3 if options.quick else count)
         for method in methods:
-            start, key = time.perf_counter(), jax.random.key(options.seed)
-            if method == "gp":
-                found = run_gp(data)
-            else:
-                found = run_networks(NETWORKS[method], data, key, fewer)
+            stage = f"{name} {method}"
+            found = np.asarray(stages.once(stage, partial(run, method, data, key, fewer)))
             mean, error = found.mean(axis=0), found.std(axis=0, ddof=1) / len(found) ** 0.5
             cells = [f"{mean[i]:.3f} ± {error[i]:.3f}" for i in (0, 1)]
             cells += [
                 f"{mean[2]:.1%}",
                 f"{found[:, 3].sum():.0f}",
-                f"{time.perf_counter() - start:.0f}",
+                f"{stages.seconds[stage]:.0f}",
             ]
             print("|", " | ".join([name, method, *cells]), "|", flush=True)
             panel.errorbar(mean[1], method, xerr=2 * error[1], fmt="o", color="C0")
