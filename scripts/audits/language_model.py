@@ -1,7 +1,7 @@
 """A small language model on multiple-choice questions, under several prompts and option orders.
 
-It is miscalibrated, its answers move with the prompt, and a calibrator fitted on the first kind of
-question slips on the others. It needs `pip install '.[language-model]'`, and downloads the model.
+Is it miscalibrated, do its answers move with the prompt, and does a calibrator fitted on one kind
+of question slip on others? It needs `pip install '.[language-model]'`, and downloads the model.
 """
 
 import string
@@ -11,7 +11,7 @@ from typing import Any
 import jax
 import numpy as np
 from _questions import TEMPLATES, from_file, generated
-from _shared.claims import arguments, at_least, at_most, conclude, panels, save
+from _shared.claims import arguments, at_least, at_most, conclude, does_not_hold, panels, save
 from numpy.typing import NDArray
 
 import reliability_jax as rj
@@ -109,20 +109,23 @@ def main() -> None:
     once = rj.Categorical(logits=logits[:, 0, 0]), labels[:, 0, 0]
     chance = rj.metrics.calibration_test(jax.random.key(options.seed), *once).p_value
     ece = result["ece"].sel(model="given", treatment=result.recalibration, statistic="value")
+    doubtful = [
+        at_least("share of answers that are wrong with over 80%", sure_and_wrong.mean(), 0.01),
+        at_least("recalibrated error, other kinds over first", ece.loc["test"] / ece.loc["ID"], 2),
+    ]
+    # The default model answers at chance, so its calibrator is flat, and suits any question.
+    is_default = options.model == MODEL and not (options.questions or options.quick)
     conclude(
         [
             at_least("calibration error", rj.metrics.ece(every, labels.ravel()), 0.05),
             at_most("p-value of 'it is calibrated'", chance, 0.01),
-            at_least("share of answers that are wrong with over 80%", sure_and_wrong.mean(), 0.01),
             at_least(
                 "answers that change with the template", (np.ptp(picked, axis=1) > 0).mean(), 0.05
             ),
             at_least(
                 "answers that change with the order", (np.ptp(picked, axis=2) > 0).mean(), 0.05
             ),
-            at_least(
-                "recalibrated error, other kinds over first", ece.loc["test"] / ece.loc["ID"], 2
-            ),
+            *(map(does_not_hold, doubtful) if is_default else doubtful),
         ]
     )
 
