@@ -246,7 +246,7 @@ def _validated_prior_std(key: jax.Array, problem: Problem, fitted: Laplace) -> j
     assert problem.validation is not None
 
     def loss(x: Inputs, y: jax.Array, shown: jax.Array, prior_std: jax.Array) -> jax.Array:
-        return replace(fitted, prior_std=prior_std)._losses(key, x, y).sum(where=shown)
+        return replace(fitted, prior_std=prior_std)._excess_losses(key, x, y).sum(where=shown)
 
     total = problem.validation.summer(loss, for_device(_CHUNK))
     return best_prior_std(total, problem.prior_std, problem.validation.repeat)
@@ -273,7 +273,7 @@ def _with_the_prior_checked(
     """Whether the posterior predicts worse than its centre, by more than chance explains."""
 
     def sums(x: Inputs, y: jax.Array, shown: jax.Array) -> jax.Array:
-        excess = fitted._losses(key, x, y) - fitted._plain_losses(x, y)
+        excess = fitted._excess_losses(key, x, y)
         return jnp.stack([jnp.ones_like(excess), excess, excess**2]).sum(1, where=shown[None])
 
     allowed: jax.Array | float = _HARMLESS

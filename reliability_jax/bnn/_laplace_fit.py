@@ -130,11 +130,13 @@ class Laplace(Fitted):
         return lambda white: Forecast(out + matmul(roots, white), self._weights.noise)
 
     def _excess_losses(self, key: jax.Array, x: Inputs, y: jax.Array) -> jax.Array:
-        """For a few rows, `_losses` less `_plain_losses`, in a form that is quick to compile."""
+        """`_losses` less `_plain_losses`, with as little noise from draws as can be had."""
         like = jax.eval_shape(outputs, self._apply, self.params, self.state, x)
-        if not self.linearised or like.shape[1] > _FEW_OUTPUTS:
+        is_exact = marginal_outputs(self._likelihood, like)
+        if is_exact or not self.linearised or like.shape[1] > _FEW_OUTPUTS:
             return self._losses(key, x, y) - self._plain_losses(x, y)
-        # Fixed draws in opposite pairs, and before them the centre.
+        # The centre, and fixed draws in opposite pairs. Unpaired ones would move the loss in
+        # proportion to their spread, and hide a narrow posterior's gain, which goes by its square.
         half = np.random.default_rng(0).standard_normal((_DRAWS // 2, like.shape[1]))
         whites = jnp.asarray(np.vstack([0 * half[:1], half, -half]), like.dtype)
         forecast = self._from_white(x, like.shape[1])

@@ -5,7 +5,7 @@ from dataclasses import replace
 import jax
 import numpy as np
 import pytest
-from scipy.special import logsumexp
+from scipy.special import expit, logsumexp
 from scipy.stats import norm
 
 import reliability_jax as rj
@@ -77,3 +77,22 @@ def test_each_outputs_noise_suits_the_mixture_of_members():
         replace(fitted, _weights=fitted._weights._replace(log_noise=None)).tune_noise(KEY, x, y)
     with pytest.raises(TypeError, match="tune_noise has no derivative"):
         jax.eval_shape(jax.grad(lambda y: fitted.tune_noise(KEY, x, y)._weights.noise.sum()), y)
+
+
+def test_a_slightly_overconfident_classifier_gets_some_doubt_whatever_the_key():
+    x, y = np.ones((1000, 1)), (np.arange(1000) < 700).astype(int)
+    params, nodes = line(np.array([[0.0, 0.87]])), np.linspace(-6, 6, 121)
+    problem = bnn.mlp(2, ()), bnn.Categorical(), np.zeros((1, 1)), [0]
+
+    def fit(key):
+        return bnn.laplace(key, *problem, params=params, tune_prior="validation", validation=(x, y))
+
+    def chance(prior_std):
+        """Of class 1. The one training row informs only the gap between the biases."""
+        spread = (2 * prior_std**2 + 1 / (0.25 + 0.5 / prior_std**2)) ** 0.5
+        return np.average(expit(0.87 + spread * nodes), weights=norm.pdf(nodes))
+
+    best = min(np.logspace(-4, 2, 601), key=lambda prior_std: abs(chance(prior_std) - 0.7))
+    found = jax.vmap(lambda key: fit(key)[0].prior_std)(jax.random.split(KEY, 8))
+    # The spread of 50 pairs of draws has a standard error of 10%, and the search stops within 15%.
+    np.testing.assert_allclose(found, best, 5 * 0.1 + 0.15)
