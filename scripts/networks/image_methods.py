@@ -163,8 +163,9 @@ def main() -> None:
         print("|", " | ".join([name, *cells, *(f"{s:.0f}" for s in row[1:3]), row.flags]), "|")
         for panel, (score, values) in zip(axes, scores[name].items(), strict=True):
             style = "-" if len(panel.lines) < 10 else "--"  # there are ten colours
-            panel.plot(values, style, marker=".", label=name if score == "error" else None)
+            panel.plot(values, style, marker=".", label=name if score == "NLL" else None)
             panel.set(xlabel="severity (0 is clean)", ylabel=score)
+    axes[1].legend(frameon=False, fontsize=7, ncols=2, loc="upper left")
     save(figure, options.out, __file__)
 
     def gain(name: str, severity: int) -> jax.Array:
