@@ -356,11 +356,11 @@ class Categorical(Likelihood):
 
     def log_prob(self, out: jax.Array, noise: Noise, y: jax.Array) -> jax.Array:
         """For probabilities, minus the cross-entropy."""
-        logs = jax.nn.log_softmax(out)
-        if y.ndim == 2:
-            return jnp.sum(y * logs, axis=1)
-        own = jnp.sum(jax.nn.one_hot(y, out.shape[1], dtype=out.dtype) * logs, axis=1)
-        return own * jnp.where(y < 0, jnp.nan, 1).astype(out.dtype)
+        if y.ndim == 1:
+            y = jnp.where(y[:, None] < 0, jnp.nan, jax.nn.one_hot(y, out.shape[1], dtype=out.dtype))
+        # The `where` changes nothing. It keeps XLA from a fusion that goes wrong under a large
+        # vmap: see "A wrong sum of products" in docs/hardware.md.
+        return jnp.where(y < 0, 0, y * jax.nn.log_softmax(out)).sum(axis=1)
 
     def checked_targets(self, name: str, y: jax.Array, out: jax.ShapeDtypeStruct) -> jax.Array:
         """Labels or probabilities."""

@@ -120,3 +120,14 @@ def test_what_a_likelihood_lacks_is_named():
         bnn.single(KEY, bnn.mlp(2), Poisson(), X, COUNTS)
     with pytest.raises(rj.InputError, match="labels"):
         bnn.single(KEY, bnn.mlp(2), Softmax(), X, COUNTS)
+
+
+@pytest.mark.optimised
+@pytest.mark.parametrize("soft", [False, True])
+def test_class_log_probs_of_many_draws_are_each_draws_own(soft):
+    rng = np.random.default_rng(0)
+    out, y = np.float32(rng.standard_normal((100, 500, 10))), rng.integers(10, size=500)
+    losses = jax.vmap(lambda out, y: -bnn.Categorical().log_prob(out, None, y), (0, None))
+    found = jax.jit(losses)(out, np.eye(10, dtype=np.float32)[y] if soft else y)
+    wanted = np.log(np.exp(np.float64(out)).sum(axis=-1)) - out[:, np.arange(500), y]
+    np.testing.assert_allclose(found, wanted, 0, 64 * np.finfo(np.float32).eps)

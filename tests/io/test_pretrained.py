@@ -1,5 +1,7 @@
 import json
+import re
 import sys
+from pathlib import Path
 
 import jax
 import numpy as np
@@ -83,15 +85,34 @@ def test_what_is_missing_or_cut_short_is_named(tmp_path, monkeypatch):
         rj.io.load_resnet(NAME)
 
 
+@pytest.fixture
+def downloaded():
+    hub = pytest.importorskip("huggingface_hub", reason="the extra `pretrained` is absent")
+    if not isinstance(hub.try_to_load_from_cache(NAME, "model.safetensors"), str):
+        pytest.skip(f"the weights are not here: rj.io.load_resnet({NAME!r}) downloads them")
+
+
 @pytest.mark.slow
 @pytest.mark.exhaustive
 @pytest.mark.optimised
-def test_the_logits_and_features_are_pytorchs():
-    timm, torch, hub = map(pytest.importorskip, ("timm", "torch", "huggingface_hub"))
+def test_the_tutorials_sets_cover_until_it_is_attacked(downloaded):
+    page = (Path(__file__).parents[2] / "docs/tutorial-cnn.md").read_text("utf-8")
+    names = {}
+    with jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
+        exec(re.search(r"```py\n(.*?)```", page, re.DOTALL)[1], names)
+    # Chance moves the coverage through both the calibration rows and the test rows.
+    least = 0.98 - 5 * (0.98 * 0.02 * (1 / 400 + 1 / 497)) ** 0.5
+    assert names["info"].ok
+    assert names["found"]["attacked"][2] < least <= names["found"]["clean"][2]
+
+
+@pytest.mark.slow
+@pytest.mark.exhaustive
+@pytest.mark.optimised
+def test_the_logits_and_features_are_pytorchs(downloaded):
+    timm, torch = map(pytest.importorskip, ("timm", "torch"))
     from sklearn.datasets import load_sample_images
 
-    if not isinstance(hub.try_to_load_from_cache(NAME, "model.safetensors"), str):
-        pytest.skip(f"the weights are not here: rj.io.load_resnet({NAME!r}) downloads them")
     x = np.stack(load_sample_images().images)[:, 100:324, 200:424]
     model = timm.create_model(f"hf-hub:{NAME}", pretrained=True).eval()
     mean, std = (np.float32(model.pretrained_cfg[name]) for name in ("mean", "std"))
