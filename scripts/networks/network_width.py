@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from _shared.claims import arguments, at_most, beyond_chance, conclude, panels, save
-from _shared.images import FLAG, Images, load
+from _shared.images import FLAG, Images, load, not_on_the_digits
 from _shared.stages import Stages
 from numpy.typing import NDArray
 
@@ -119,6 +119,9 @@ def main() -> None:
     for name in "true labels", "noisy labels":
         confidence.semilogx(plan.widths, means[name], "o-", label=name)
     confidence.set(title="One network's confidence, less its accuracy", xlabel="width")
+    for panel in errors, confidence:
+        panel.minorticks_off()
+        panel.set_xticks(plan.widths, [str(width) for width in plan.widths])
     save(figure, options.out, __file__)
 
     one, swag, gaps = found["one network"], found["MultiSWAG"], found["true labels"]
@@ -131,12 +134,13 @@ def main() -> None:
     # Three widths may miss the valley before the peak, and all fit the true labels.
     if not options.quick:
         flattened = peak(swag).mean() / peak(one).mean()
-        claims += [
-            beyond_chance("one network: the peak in test error", peak(one)),
+        claims.append(beyond_chance("one network: the peak in test error", peak(one)))
+        doubtful = [
             at_most("MultiSWAG's peak, over one network's", flattened, 0.5),
             beyond_chance("overconfidence of the widest, less the narrowest's", gaps[-1] - gaps[0]),
             beyond_chance("the same, less that of the first to fit", gaps[-1] - gaps[fits_true]),
         ]
+        claims += [not_on_the_digits(claim, options.images) for claim in doubtful]
     conclude(claims)
 
 
