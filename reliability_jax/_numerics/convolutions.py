@@ -59,7 +59,7 @@ def _no_smaller_than(
 ) -> tuple[dict[str, Any], jax.Array]:
     """Write out the padding of images with fewer pixels than the kernel, as deep in a ResNet.
 
-    XLA would swap the two, into a form that only its slow kernel takes, at 10 to 50 times the cost.
+    XLA would swap the two, into a form that only its slow kernel takes, at up to 13 times the cost.
     """
     if math.prod(images.shape[1:-1]) >= math.prod(kernels.shape[:-2]):
         return params, images

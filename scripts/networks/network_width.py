@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from _shared.claims import arguments, at_most, beyond_chance, conclude, panels, save
+from _shared.claims import arguments, at_least, at_most, beyond_chance, conclude, panels, save
 from _shared.images import FLAG, Images, load, not_on_the_digits
 from _shared.stages import Stages
 from numpy.typing import NDArray
@@ -30,7 +30,7 @@ class Plan(NamedTuple):
 
 
 DIGITS = Plan(False, (2, 3, 4, 6, 8, 12, 16, 24, 48, 96, 192), 600, 10, 1000, 0.03)
-QUICK = DIGITS._replace(widths=(4, 12, 48), members=5)
+QUICK = DIGITS._replace(widths=(4, 12, 48))
 PHOTOS = Plan(True, (2, 4, 6, 8, 12, 16, 32), 4000, 3, 45, 0.01)
 
 
@@ -69,13 +69,14 @@ def study(key: jax.Array, data: Images, noisy: Any, plan: Plan, width: int) -> d
     def wrong(probs: Any) -> NDArray[Any]:
         return np.float32(np.argmax(probs, axis=-1) != data.y_test)  # type: ignore[return-value]
 
+    of_true = probs(true)
     return {
         "one network": wrong(plain).mean(axis=0),
         "ensemble": wrong(np.mean(plain, axis=0)),
         "MultiSWAG": wrong(np.mean(swags, axis=0)),
         "training": np.float32(np.mean(misfits)),
         "noisy labels": (np.max(plain, axis=-1) - 1 + wrong(plain)).mean(axis=0),
-        "true labels": probs(true).max(axis=1) - 1 + wrong(probs(true)),
+        "true labels": of_true.max(axis=1) - 1 + wrong(of_true),
         "true training": np.float32(np.mean(probs(true, data.x).argmax(axis=1) != data.y)),
     }
 
@@ -126,17 +127,28 @@ def main() -> None:
 
     one, swag, gaps = found["one network"], found["MultiSWAG"], found["true labels"]
     fits, fits_true = first_to_fit(found["training"]), first_to_fit(found["true training"])
+    average, noisy_gaps = found["ensemble"], found["noisy labels"]
+    descent, averaged_descent = one[fits] - one[-1], average[fits] - average[-1]
+    missed = at_most("noisy labels missed, short of the widest", found["training"][:-1].min(), 0.01)
+    until, after = noisy_gaps[fits] - noisy_gaps[0], noisy_gaps[-1] - noisy_gaps[fits]
     claims = [
-        at_most("noisy labels missed, short of the widest", found["training"][:-1].min(), 0.01),
-        beyond_chance("one network: the second descent in test error", one[fits] - one[-1]),
+        missed._replace(holds=fits < len(plan.widths) - 1),  # exactly 1% is no fit
+        beyond_chance("one network: the second descent in test error", descent),
+        beyond_chance("that descent, less the ensemble's", descent - averaged_descent),
         beyond_chance("error that MultiSWAG saves where one first fits", one[fits] - swag[fits]),
+        beyond_chance("overconfidence gained until the noisy labels are fitted", until),
+        not_on_the_digits(at_least("and gained after that", after.mean(), 0), options.images),
     ]
     # Three widths may miss the valley before the peak, and all fit the true labels.
     if not options.quick:
-        flattened = peak(swag).mean() / peak(one).mean()
-        claims.append(beyond_chance("one network: the peak in test error", peak(one)))
+        shrunk, height = averaged_descent.mean() / descent.mean(), peak(one).mean()
+        claims += [
+            beyond_chance("one network: the peak in test error", peak(one)),
+            at_most("the ensemble's second descent, over one network's", shrunk, 0.5),
+        ]
         doubtful = [
-            at_most("MultiSWAG's peak, over one network's", flattened, 0.5),
+            at_most("the ensemble's peak, over one network's", peak(average).mean() / height, 0.5),
+            at_most("MultiSWAG's peak, over one network's", peak(swag).mean() / height, 0.5),
             beyond_chance("overconfidence of the widest, less the narrowest's", gaps[-1] - gaps[0]),
             beyond_chance("the same, less that of the first to fit", gaps[-1] - gaps[fits_true]),
         ]
