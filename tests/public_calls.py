@@ -86,6 +86,7 @@ def described_real(predictive, key, y):
 
 add("", "Normal", lambda f, k, d: described_real(f(d.X[:, 0], d.scale), k, d.y))
 add("", "StudentT", lambda f, k, d: described_real(f(5 + d.scale, d.X[:, 0], d.scale), k, d.y))
+add("", "Quantiles", lambda f, k, d: described_real(f(d.logits, [0.1, 0.5, 0.8]), k, d.y))
 add("", "Categorical", lambda f, k, d: described(f(logits=d.logits), k, LABELS))
 add("", "Mixture", lambda f, k, d: described_real(f(rj.Normal(d.logits.T, d.scale)), k, d.y))
 add("", "Samples", lambda f, k, d: (f(d.logits.T).quantile(0.3), f(d.logits.T).sample(k, 2)))

@@ -107,7 +107,11 @@ def quantile(
 
 def _fit_variance(predictive: Predictive, y: jax.Array, weights: jax.Array) -> VarianceScaling:
     y, mean, variance = jnp.broadcast_arrays(y, as_real(predictive).mean, predictive.variance)
-    square = weighted.mean((y - mean) ** 2 / weighted.shown(variance, weights, 1), weights)
+    # A row with no spread that hits its target says nothing about the factor.
+    counts = (variance != 0) | (y != mean)
+    units = weighted.shown(variance, weights * counts, 1)
+    square = weighted.mean((y - mean) ** 2 / units, weights)
+    square = weighted.ratio(square, weighted.mean(counts, weights))
     known = jnp.isfinite(weighted.mean(variance, weights))
     ok = (square > 0) & (square < jnp.inf) & known
     return VarianceScaling(ok, jnp.sqrt(jnp.where(ok | jnp.isnan(square), square, 1)))

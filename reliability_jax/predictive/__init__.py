@@ -12,6 +12,7 @@ from reliability_jax.predictive._draws import central, held_draws, map_draws, re
 from reliability_jax.predictive._marks import Marks
 from reliability_jax.predictive._mixture import Mixture, log_sum
 from reliability_jax.predictive._normal import Normal
+from reliability_jax.predictive._quantiles import Quantiles
 from reliability_jax.predictive._samples import Samples
 from reliability_jax.predictive._site import SiteMixture, has_steps_of_draws, with_whole_rows
 from reliability_jax.predictive._stretched import stretched
@@ -34,6 +35,7 @@ __all__ = [
     "Mixture",
     "Normal",
     "Predictive",
+    "Quantiles",
     "Samples",
     "SiteMixture",
     "StudentT",

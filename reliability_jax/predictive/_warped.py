@@ -8,7 +8,7 @@ import numpy as np
 from jax.scipy.special import ndtr, ndtri
 from jax.scipy.stats import norm
 
-from reliability_jax._numerics import checks
+from reliability_jax._numerics import checks, weighted
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.maps import map_vectors
 from reliability_jax._numerics.pytree import pytree
@@ -88,7 +88,7 @@ class Warped(Predictive):
 
     def split_uncertainty(self) -> tuple[jax.Array, jax.Array]:
         """The base's two parts, grown alike."""
-        growth = self.variance / self.base.variance
+        growth = weighted.ratio(self.variance, self.base.variance)
         aleatoric, epistemic = self.base.split_uncertainty()
         return growth * aleatoric, growth * epistemic
 
