@@ -45,6 +45,10 @@ class Data(NamedTuple):
         return rj.Categorical(logits=self.logits)
 
     @property
+    def shifted(self):
+        return rj.Categorical(logits=self.logits[2:])
+
+    @property
     def kernel(self):
         return rj.gp.Matern52(self.scale)
 
@@ -132,6 +136,18 @@ _REAL = "nll crps rmse coverage interval_score pit quantile_calibration_error"
 _BINNED = "ece debiased_ece max_calibration_error reliability_curve smooth_ece"
 add("metrics", _REAL, lambda f, k, d: f(d.normal, d.y))
 add("metrics", f"accuracy brier top_label {_BINNED}", lambda f, k, d: f(d.classes, LABELS))
+add("metrics", "confusion_matrix precision recall auc", lambda f, k, d: f(d.classes, LABELS))
+add(
+    "metrics",
+    "estimated_error",
+    lambda f, k, d: (f(d.classes, LABELS, d.shifted), f(d.normal, d.y, rj.Normal(d.y, 1.0))),
+)
+add(
+    "metrics",
+    "worst_slice",
+    lambda f, k, d: [f(d.y > 0, LABELS, count=3, expected=e) for e in (None, d.y**0 * d.scale / 9)],
+    gradient=False,
+)
 add("metrics", "from_rows", lambda f, k, d: f(lambda p, y: abs(y - p.mean))(d.normal, d.y))
 add("metrics", "energy_score", lambda f, k, d: f(d.vectors, d.X[:2]))
 add("metrics", "interval_width", lambda f, k, d: f(d.normal))
@@ -145,6 +161,14 @@ add("metrics", "calibration_test", lambda f, k, d: f(k, d.classes, LABELS, draws
 
 _CURVES = "temperature platt isotonic histogram"
 add("calibrate", _CURVES, lambda f, k, d: f(d.classes, LABELS)(d.classes).probs)
+add(
+    "calibrate",
+    "label_shift",
+    lambda f, k, d: (
+        f(d.classes, LABELS, d.shifted)(d.shifted).probs,
+        jax.lax.stop_gradient(f(d.classes, LABELS, d.shifted, method="em")),
+    ),
+)
 add("calibrate", "variance_scaling quantile", lambda f, k, d: f(d.normal, d.y)(d.normal).cdf(0.0))
 
 
@@ -154,7 +178,20 @@ def _by_mean_square(predictive, y, weights):
 
 add("calibrate", "fitted", lambda f, k, d: f(_by_mean_square, d.normal, d.y)(d.normal).cdf(0.0))
 add("conformal", "threshold", lambda f, k, d: f(d.y, 0.3))
-add("conformal", "split", lambda f, k, d: f(d.normal, d.y, alpha=0.3)(d.normal))
+add(
+    "conformal",
+    "split",
+    lambda f, k, d: (
+        f(d.normal, d.y, alpha=0.3)(d.normal),
+        f(d.classes, LABELS, alpha=0.3, class_ratios=d.images[0, 0, 0]).threshold,
+    ),
+)
+add(
+    "conformal",
+    "selective",
+    lambda f, k, d: f(d.y, d.y > 1, [0.0, 1.0], max_error=d.scale, confidence=0.8),
+    gradient=False,
+)
 add(
     "conformal",
     "adaptive",

@@ -1,11 +1,12 @@
 """Recalibration. Fit on rows that the model was not trained on, and score on others again.
 
 Each fit compiles, and returns a `Calibrator`: a pytree that maps a predictive to a predictive.
-`temperature` never changes the predicted class; `platt`, `histogram` and `isotonic` can.
+`temperature` never changes the predicted class; the other maps of classes can.
 """
 
 from reliability_jax.calibrate._base import Calibrator, fitted
 from reliability_jax.calibrate._curves import Histogram, Isotonic, histogram, isotonic
+from reliability_jax.calibrate._label_shift import LabelShift, label_shift
 from reliability_jax.calibrate._platt import Platt, platt
 from reliability_jax.calibrate._regression import (
     QuantileMap,
@@ -19,6 +20,7 @@ __all__ = [
     "Calibrator",
     "Histogram",
     "Isotonic",
+    "LabelShift",
     "Platt",
     "QuantileMap",
     "Temperature",
@@ -26,6 +28,7 @@ __all__ = [
     "fitted",
     "histogram",
     "isotonic",
+    "label_shift",
     "platt",
     "quantile",
     "temperature",

@@ -73,6 +73,7 @@ class Conformal(Fit):
     _weighted: bool = static()
     _randomised: bool = static()
     _event_shape: Shape = static(default=())
+    _class_ratios: jax.Array | None = None
 
     remedies = INVALID_ROWS
 
@@ -80,7 +81,8 @@ class Conformal(Fit):
     def threshold(self) -> jax.Array:
         """The highest score that is let in; `(..., 2)` for two tails, `(..., classes)` by class.
 
-        With sharp logits it can round to 1. The sets come from the figure before that rounding.
+        With `class_ratios` it is by class too. With sharp logits it can round to 1. The sets come
+        from the figure before that rounding.
         """
         if self._grouped or self._weighted:
             raise AttributeError("with weights or groups, each test row has its own threshold")
@@ -125,8 +127,11 @@ class Conformal(Fit):
         cells, alpha = groups[:, None], self._alpha / self._tails
         if self._by_class:
             cells = cells * self._classes + jnp.arange(self._classes, dtype=cells.dtype)[None]
+        weights = weights[:, None]
+        if self._class_ratios is not None:
+            weights = weights * self._class_ratios[None]
         of_tails = vmap(ScoreTable.thresholds, (0, None, None, None))
-        return of_tails(self._limits, alpha, weights[:, None], cells)
+        return of_tails(self._limits, alpha, weights, cells)
 
 
 def split(
@@ -142,6 +147,7 @@ def split(
     key: jax.Array | None = None,
     penalty: Numbers = 0.01,
     free_ranks: int = 5,
+    class_ratios: Numbers | None = None,
 ) -> Conformal:
     """Calibrate regions {y: score(y) <= `threshold` of the calibration rows' scores}.
 
@@ -154,7 +160,8 @@ def split(
     Tibshirani, Barber, Candès and Ramdas (2019), arXiv:1904.06019. "quantile": Romano, Patterson
     and Candès (2019), arXiv:1905.03222. "lac": Sadinle, Lei and Wasserman (2019), arXiv:1609.00451.
     "aps": Romano, Sesia and Candès (2020), arXiv:2006.02544. "raps": Angelopoulos, Bates, Malik
-    and Jordan (2021), arXiv:2009.14193.
+    and Jordan (2021), arXiv:2009.14193. With class ratios: Podkopaev and Ramdas (2021),
+    arXiv:2103.03323.
 
     Args:
         predictive, y: Held-out predictions and their targets, `(..., rows)`.
@@ -173,6 +180,9 @@ def split(
             Without it their sets always hold the likeliest class.
         penalty, free_ranks: For "raps". So that one call serves a loop over the names, the other
             named scores accept these and `key`, and have no use for them.
+        class_ratios: p_test(y) / p_calibration(y) under label shift, `(..., classes)`, up to a
+            constant. A row weighs its label's ratio, and each class is tried with its own as the
+            test weight. It goes with a mask or `groups`, but not with other weights or `by_class`.
 
     Example:
         >>> conformal = rj.conformal.split(rj.Normal(jnp.zeros(9), 1), jnp.arange(9.0), alpha=0.2)
@@ -188,6 +198,9 @@ def split(
     if by_class and not classes:
         raise InputError("by_class needs predictions of classes; for real targets, give groups=")
     y, masses = checked_targets(predictive, y, weights, empty=True, takes=Takes.VECTORS)
+    ratios = None
+    if class_ratios is not None:
+        ratios = _checked_ratios(class_ratios, classes, weights, by_class, masses.dtype)
     cells, event = None, predictive.event_shape
     if groups is not None:
         cells, valid = _checked_groups(groups, classes, strict=False)
@@ -204,9 +217,9 @@ def split(
         cells = y if cells is None else cells * classes + y
     tails = 1 if symmetric else 2
     form = _Form(classes, tails, bool(by_class), groups is not None, are_ratios(weights))
-    plain = weights is None and cells is None and not may_hide_rows(predictive)
+    plain = weights is None and cells is None and ratios is None and not may_hide_rows(predictive)
     rank = exact_rank(alpha, masses.shape[-1], tails) if plain else None
-    return _fit(score, level, predictive, (y, masses, cells), key, rank, plain, form)
+    return _fit(score, level, predictive, (y, masses, cells), ratios, key, rank, plain, form)
 
 
 def at_threshold(
@@ -269,6 +282,27 @@ def _checked_groups(groups: Numbers, classes: int, strict: bool = True) -> _Grou
         return jnp.asarray(np.where(valid, groups, 0), jnp.int32), jnp.asarray(valid)
 
 
+def _checked_ratios(
+    given: Numbers, classes: int, weights: Numbers | None, by_class: bool, dtype: checks.DType
+) -> jax.Array:
+    """`class_ratios`, refused beside the options that it makes no sense with."""
+    if not classes:
+        raise InputError("class_ratios needs predictions of classes")
+    if by_class:
+        raise InputError("by_class already covers under any label shift: leave out class_ratios")
+    if are_ratios(weights):
+        raise InputError(
+            "class_ratios is for label shift, and numeric weights are for covariate shift: give "
+            "one of them. Beside class_ratios, weights can only be a boolean mask"
+        )
+    ratios = checks.checked("class_ratios", given, checks.NON_NEGATIVE, dtype)
+    if ratios.shape[-1:] != (classes,):
+        raise InputError(f"class_ratios has shape {ratios.shape}, but there are {classes} classes")
+    if not checks.is_traced(ratios) and not np.any(ratios, axis=-1).all():
+        raise InputError("class_ratios must not all be 0")
+    return ratios
+
+
 class _Form(NamedTuple):
     classes: int
     tails: int
@@ -284,13 +318,18 @@ def _fit(
     alpha: jax.Array,
     predictive: Predictive,
     rows: _Rows,
+    ratios: jax.Array | None,
     key: jax.Array | None,
     rank: int | None,
     plain: bool,
     form: _Form,
 ) -> Conformal:
-    def one(predictive: Predictive, rows: _Rows, key: jax.Array | None) -> Conformal:
+    def one(
+        predictive: Predictive, rows: _Rows, ratios: jax.Array | None, key: jax.Array | None
+    ) -> Conformal:
         y, weights, cells = rows
+        if ratios is not None:
+            weights = jnp.where(ratios.sum() > 0, weights * ratios[y], jnp.nan)
         scores = spoiled_by(target_scores(score, predictive, y, key, form.tails), weights[None])
         ok = ~(jnp.isnan(scores) & (weights[None] != 0)).any() & ~jnp.isnan(alpha)
         limits: jax.Array | ScoreTable
@@ -298,11 +337,13 @@ def _fit(
             limits = jax.vmap(partial(select, alpha=alpha / form.tails, rank=rank))(scores)
         else:
             limits = jax.vmap(partial(ScoreTable.of, weights=weights, groups=cells))(scores)
-        return Conformal(ok, score, alpha, limits, *form, key is not None, predictive.event_shape)
+        randomised, event = key is not None, predictive.event_shape
+        return Conformal(ok, score, alpha, limits, *form, randomised, event, ratios)
 
     lead = rows[1].shape[:-1]
     keys, key_lead = _keys_for(key, lead)
-    return map_leading(one, (predictive, rows, keys), (predictive.row_shape[:-1], lead, key_lead))
+    leads = predictive.row_shape[:-1], lead, () if ratios is None else ratios.shape[:-1], key_lead
+    return map_leading(one, (predictive, rows, ratios, keys), leads)
 
 
 @jit

@@ -26,6 +26,7 @@ from reliability_jax.predictive._targets import (
     unmasked,
 )
 from reliability_jax.predictive._uncertainty import Uncertainty, uncertainty
+from reliability_jax.predictive._unlabelled import checked_unlabelled
 from reliability_jax.predictive._warped import Warped, normal_score
 
 __all__ = [
@@ -47,6 +48,7 @@ __all__ = [
     "central",
     "checked_predictive",
     "checked_targets",
+    "checked_unlabelled",
     "dtype_of",
     "has_steps_of_draws",
     "held_draws",
