@@ -21,6 +21,7 @@ from reliability_jax.studies._tables.encoding import (
     lookalike_notes,
     typed,
 )
+from reliability_jax.studies._tables.slips import unify_spellings, wild_cells
 
 _MOST_INPUTS, _MOST_VALUES = 10_000, 50_000_000
 _FAR = 100  # typical distances from the median
@@ -42,7 +43,8 @@ def regression_inputs(frame: pd.DataFrame, target: str) -> Inputs:
     target = find_column(frame.columns, str(target))
     if not pd.api.types.is_numeric_dtype(frame[target]):
         raise InputError(f"the target {target!r} must be numeric")
-    notes = []
+    warnings = [f"Warning: {text}" for text in wild_cells(frame)]
+    frame, notes = unify_spellings(frame)
     if unlabelled := int(frame[target].isna().sum()):
         notes.append(f"Left out {unlabelled:,} of {len(frame):,} rows, as {target!r} is missing.")
         frame = frame.dropna(subset=[target])
@@ -75,7 +77,7 @@ def regression_inputs(frame: pd.DataFrame, target: str) -> Inputs:
     check_limit("the number of inputs", width, _MOST_INPUTS, "use fewer columns")
     check_limit("rows x inputs", len(y) * width, _MOST_VALUES, "use fewer rows or columns")
     x = np.hstack([in_full(inputs[name]) for name in inputs], dtype=float)
-    return Inputs(x, y, target, notes)
+    return Inputs(x, y, target, notes + warnings)
 
 
 def centred(inputs: Inputs) -> dict[str, NDArray[np.float64]]:

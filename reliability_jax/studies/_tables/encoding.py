@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 
 from reliability_jax._errors import InputError
 from reliability_jax._inputs.names import plain_name
+from reliability_jax._inputs.spellings import caseless
 from reliability_jax._text import listed
 
 MOST_CATEGORIES = 50
@@ -47,10 +48,14 @@ def is_text(column: pd.Series) -> bool:
 
 
 def lookalike_notes(texts: pd.DataFrame) -> list[str]:
-    """Of categories that differ only in case, in width or by a full stop, and may be slips."""
+    """Of categories that differ only in spacing or by a full stop, and may be slips.
+
+    Those that differ in letter case alone are for `slips.unify_spellings`.
+    """
     notes = []
     for name, column in texts.items():
         values = pd.Series(sorted(map(str, column.dropna().unique())), dtype=object)
+        values = values[~values.map(caseless).duplicated()]
         alike = values[values.map(plain_name).str.rstrip(".").duplicated(keep=False)]
         if len(alike):
             notes.append(f"In {name!r}, {listed(alike)} look alike, but count as different values.")
