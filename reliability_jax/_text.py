@@ -2,6 +2,7 @@
 
 import json
 import math
+import re
 import shlex
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
@@ -10,6 +11,7 @@ from typing import TypeVar, overload
 
 T = TypeVar("T")
 _NAMES_SHOWN = 20
+_PLAIN_NUMBER = re.compile(r" *[-+]([0-9]+([.,][0-9]*)?|[.,][0-9]+)([eE][-+]?[0-9]+)?%? *")
 _FLAGS: ContextVar[Mapping[str, str]] = ContextVar("flags")
 
 
@@ -45,8 +47,13 @@ def printable(text: str) -> str:
     return "".join(c if c.isprintable() else ascii(c)[1:-1] for c in text)
 
 
-def spreadsheet_safe(cell: object) -> object:
-    """Text that a spreadsheet would run as a formula gets an apostrophe before it."""
+def spreadsheet_safe(cell: object, *, keep_numbers: bool = False) -> object:
+    """Text that a spreadsheet would run as a formula gets an apostrophe before it.
+
+    With `keep_numbers`, text that is plainly a number, such as -3.5, gets none.
+    """
+    if keep_numbers and isinstance(cell, str) and _PLAIN_NUMBER.fullmatch(cell):
+        return cell
     formula = isinstance(cell, str) and cell.lstrip().startswith(("=", "+", "-", "@"))
     return f"'{cell}" if formula else cell
 

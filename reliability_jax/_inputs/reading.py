@@ -9,6 +9,10 @@ TAB_NAMES = ("tab", "\\t")
 _LAST_LINE = 1_000_000_000
 
 
+class TextColumn(InputError):
+    """A column that must be numeric is text throughout, and not just in a few bad cells."""
+
+
 def check_reading(
     path: Path,
     delimiter: str | None = None,

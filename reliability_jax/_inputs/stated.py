@@ -11,14 +11,19 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.pytree import set_fields
-from reliability_jax.predictive import Categorical, Normal
+from reliability_jax.predictive import Categorical, Normal, Quantiles
 
 CONFIDENCE_CLASSES = ("wrong", "right")
 
 
-def stated_predictive(**arrays: Numbers) -> Categorical | Normal:
-    """From `logits`, `probs`, `confidence`, or `mean` and `std`. A vector is for class 1 of two."""
+def stated_predictive(**arrays: Numbers) -> Categorical | Normal | Quantiles:
+    """From `logits`, `probs`, `confidence`, `mean` and `std`, or `quantiles` and `levels`.
+
+    A vector of logits or probabilities is for class 1 of two.
+    """
     match sorted(arrays):
+        case ["levels", "quantiles"]:
+            return Quantiles(arrays["quantiles"], arrays["levels"])
         case ["mean", "std"]:
             checks.require("std", checks.as_array(arrays["std"]), checks.POSITIVE)
             return Normal(arrays["mean"], arrays["std"])
@@ -28,7 +33,10 @@ def stated_predictive(**arrays: Numbers) -> Categorical | Normal:
             if isinstance(values, np.ndarray) and checks.float_dtype(values) < values.dtype:
                 return _narrowed(kind, values)
             return Categorical(**{kind: values})
-    raise InputError(f"give logits=, probs=, confidence=, or mean= and std=, not {sorted(arrays)}")
+    raise InputError(
+        "give logits=, probs=, confidence=, mean= and std=, or quantiles= and levels=, "
+        f"not {sorted(arrays)}"
+    )
 
 
 def _for_each_class(name: str, given: Numbers) -> Numbers:

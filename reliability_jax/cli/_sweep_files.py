@@ -6,6 +6,7 @@ from typing import Any
 
 import reliability_jax as rj
 from reliability_jax._errors import InputError
+from reliability_jax._inputs.reading import TextColumn
 from reliability_jax._inputs.spectra import checked_exponent, checked_sources
 from reliability_jax.cli._flags import flag
 
@@ -28,9 +29,21 @@ def exponent_or_file(name: str, text: str) -> float | Path:
 
 
 def read_table(path: Path, target: str, **reading: Any) -> Read:
-    """The table of `--table`."""
-    table = rj.io.read_table(path, numeric=target, **reading)
-    return {"frame": table.frame, "target": target}, list(table.notes)
+    """The table of `--table`. In a column of `--categorical`, every spelling stays a value."""
+    from reliability_jax._inputs.names import plain_name
+
+    try:
+        table = rj.io.read_table(path, numeric=target, **reading)
+    except TextColumn as error:
+        raise InputError(
+            f"the target must be numeric; for classes, use reliability-jax audit. In {error}"
+        ) from None
+    named = set(map(plain_name, reading.get("categorical", ())))
+    texts = [
+        name for name in table.frame.select_dtypes(exclude="number") if plain_name(name) in named
+    ]
+    frame = table.frame.astype(dict.fromkeys(texts, "category"))
+    return {"frame": frame, "target": target}, list(table.notes)
 
 
 def read_spectra(

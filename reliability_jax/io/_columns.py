@@ -10,6 +10,8 @@ from numpy.typing import NDArray
 
 from reliability_jax._errors import InputError
 from reliability_jax._inputs.names import MISSING_MARKS, plain_name
+from reliability_jax._inputs.reading import TextColumn
+from reliability_jax._inputs.spellings import caseless
 from reliability_jax._text import argument
 from reliability_jax.io._cells import Cells
 from reliability_jax.io._numbers import Readings, matching, to_floats, units_in
@@ -73,15 +75,18 @@ def typed_columns(
 
 
 def _note_lookalikes(cells: Cells, name: str, values: set[str]) -> None:
-    """They may be one value, but letter case can also tell two apart."""
+    """They may be one value. Where only case differs, the study decides, and says what it did."""
     seen: dict[str, str] = {}
+    found: dict[str, str] = {}
     for value in sorted(values) if len(values) <= _MOST_COMPARED else ():
         if (other := seen.setdefault(plain_name(value).rstrip("."), value)) != value:
-            cells.notes.append(
-                f"In column {name!r}, {other!r} and {value!r} count as different values. If they "
-                "are one, write it one way."
+            remark = (
+                "differ only in letter case or Unicode form"
+                if caseless(other) == caseless(value)
+                else "count as different values. If they are one, write it one way"
             )
-            return
+            found.setdefault(remark, f"In column {name!r}, {other!r} and {value!r} {remark}.")
+    cells.notes.extend(found.values())
 
 
 def _refuse_totals(cells: Cells, columns: Iterable[NDArray[Any]]) -> None:
@@ -136,16 +141,20 @@ def _numbers(
         other_mark = readings.point[row] or readings.comma[row]
         kind = f"a number with the decimal mark {decimal!r}" if other_mark else "a number"
         others = f" (nor are {bad.sum() - 1:,} more in this column)" if bad.sum() > 1 else ""
+        fault = f"{cells.place(row, name)}: {value!r} is not {kind}{others}"
+        numbers = (readings.point | readings.comma).sum()
+        if 2 * numbers < len(column) - column.null_count:
+            marks = f". If it marks a missing value, give {argument('missing', value)}"
+            raise TextColumn(
+                f"{fault}. The column must be numeric, but holds text{marks if numbers else ''}"
+            )
         remedies = [f"{argument('missing', value)} if it marks a missing value"]
         if row == 0 and cells.row_word == "line":
             below = argument("data_line", cells.row_numbers[0] + 1)
             remedies.append(f"{below} if this line holds units")
         if not forced:
             remedies.append(f"{argument('categorical', name)} or {argument('drop', name)}")
-        raise InputError(
-            f"{cells.place(row, name)}: {value!r} is not {kind}{others}. "
-            f"Correct it, or give {', or '.join(remedies)}"
-        )
+        raise InputError(f"{fault}. Correct it, or give {', or '.join(remedies)}")
     for unit in units_in(column):
         bare = np.asarray(column.is_valid()) & ~matching(column, f"[{unit}]")
         if bare.any():

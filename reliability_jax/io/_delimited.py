@@ -3,7 +3,7 @@
 import csv
 import re
 from array import array
-from collections.abc import Generator, Iterator
+from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, suppress
 from itertools import islice
 from pathlib import Path
@@ -26,9 +26,15 @@ class _QuoteError(InputError):
 
 
 def read_delimited(
-    path: Path, encoding: str, delimiter: str | None, header_line: int | None, data_line: int | None
+    path: Path,
+    encoding: str,
+    delimiter: str | None,
+    header_line: int | None,
+    data_line: int | None,
+    missing: Collection[str],
+    verbatim: bool,
 ) -> Cells:
-    """Read every cell as text."""
+    """Read every cell as text. `verbatim` keeps the spaces at its ends."""
     first_line = header_line or 1
     delimiter = delimiter or _find_delimiter(path, encoding, first_line)
     sample = _sample(path, encoding, delimiter, first_line)
@@ -40,7 +46,7 @@ def read_delimited(
         )
     check_size(1, usual_width(sample))
     if header_line is None:
-        header = find_header(sample, data_line)
+        header = find_header(sample, data_line, missing)
     elif header_line == 0:
         header = Row(0, [f"column_{i + 1}" for i in range(usual_width(sample))])
     elif (header := sample[0]).line != header_line:
@@ -53,12 +59,14 @@ def read_delimited(
     notes = []
     if header.line > sample[0].line:
         notes.append(f"Took the column names from line {header.line}, and skipped what is above.")
-    rows = _rows(path, encoding, delimiter, data_line or header.line + 1)
+    rows = _rows(path, encoding, delimiter, data_line or header.line + 1, verbatim)
     columns, lines = _columns(rows, header)
     return Cells(header.cells, columns, lines, "line", delimiter, notes)
 
 
-def _rows(path: Path, encoding: str, delimiter: str, first_line: int) -> Generator[Row, None, None]:
+def _rows(
+    path: Path, encoding: str, delimiter: str, first_line: int, verbatim: bool = False
+) -> Generator[Row, None, None]:
     with path.open(encoding=encoding, newline="") as file:
 
         def lines() -> Iterator[str]:
@@ -70,11 +78,11 @@ def _rows(path: Path, encoding: str, delimiter: str, first_line: int) -> Generat
         reader = csv.reader(lines(), delimiter=delimiter, skipinitialspace=True)
         line = first_line
         try:
-            for cells in reader:
-                cells = list(map(str.strip, cells))
+            for typed in reader:
+                cells = list(map(str.strip, typed))
                 # The second is Excel's hint for the delimiter.
                 if any(cells) and not (line == 1 and re.fullmatch("sep=.?", "".join(cells))):
-                    yield Row(line, cells)
+                    yield Row(line, typed if verbatim else cells)
                 line = first_line + reader.line_num
         except csv.Error as error:
             raise _QuoteError(f"line {line}: {error}. Is a quotation mark left open?") from None
@@ -121,7 +129,7 @@ def _columns(rows: Iterator[Row], header: Row) -> tuple[list[pa.Array], "array[i
 def _fit(row: Row, header: Row, names: int) -> None:
     """Trailing delimiters may come and go; any other change of width would shift values."""
     width = len(header.cells)
-    if len(row.cells) < names or any(row.cells[width:]):
+    if len(row.cells) < names or any(map(str.strip, row.cells[width:])):
         cause = (
             "Is the file cut short, or this a note below the table?"
             if len(row.cells) < names

@@ -1,61 +1,75 @@
 """NumPy archives, without pickles."""
 
+import lzma
 import zipfile
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from tokenize import TokenError
 from typing import Any
 
-import numpy as np
 from numpy.typing import NDArray
 
 from reliability_jax._errors import InputError
-from reliability_jax._inputs.names import clean
+from reliability_jax.io._npy import check_bytes, plain, read_array, read_header
 
-_MOST_BYTES = 2**30
+# What zipfile raises on bytes that have been cut off or changed. A RuntimeError is a password, or
+# a compression that Python lacks.
+DAMAGE = (
+    zipfile.BadZipFile,
+    zlib.error,
+    lzma.LZMAError,
+    EOFError,
+    OSError,
+    RuntimeError,
+    ValueError,
+)
+
+Members = dict[str, zipfile.ZipInfo]
 
 
 def read_npz(path: Path, choose: Callable[[list[str]], Iterable[str]]) -> dict[str, NDArray[Any]]:
     """The arrays that `choose` picks from the names. The others are not read."""
-    try:
-        with zipfile.ZipFile(path) as archive:
-            members = {each.filename.removesuffix(".npy"): each for each in archive.infolist()}
-            chosen = {name: members[name] for name in choose(list(members))}
-            if (size := sum(each.file_size for each in chosen.values())) > _MOST_BYTES:
-                raise InputError(f"its arrays have {size / 2**20:,.0f} MiB; the limit is 1,024 MiB")
-            return {k: _plain(k, _array(archive, k, member)) for k, member in chosen.items()}
-    # A RuntimeError is a password, or a compression that Python lacks.
-    except (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, UnicodeError) as error:
-        raise InputError(
-            f"it is not a whole .npz file ({error}). Write it with numpy.savez"
-        ) from None
+    with _opened(path) as (archive, members):
+        arrays = _arrays(archive, {name: members[name] for name in choose(list(members))})
+    return {name: plain(name, values) for name, values in arrays.items()}
 
 
-def _plain(name: str, values: NDArray[Any]) -> NDArray[Any]:
-    """Clean text, or numbers in a form that JAX and pandas take."""
-    if values.dtype.kind in "SU":
-        distinct, places = np.unique(values, return_inverse=True)
-        texts = (
-            t.decode(errors="backslashreplace") if isinstance(t, bytes) else t for t in distinct
-        )
-        return np.array([clean(str(text)) for text in texts], str)[places.ravel()].reshape(
-            values.shape
-        )
-    if values.dtype.kind not in "biufM":
-        raise InputError(f"{name!r} must hold real numbers or text, not {values.dtype}")
-    native = values.dtype.newbyteorder("=")
-    return values.astype(float if values.itemsize > 8 else native, copy=False)
+def read_vectors(
+    path: Path, rows: int, choose: Callable[[list[str]], Iterable[str]]
+) -> dict[str, NDArray[Any]]:
+    """As `read_npz`, of the arrays that have a number, a date or text for each row, as they are."""
+    with _opened(path) as (archive, members):
+        vectors = {}
+        for name, member in members.items():
+            with archive.open(member) as file, suppress(InputError):
+                shape, dtype = read_header(file, name)
+                if shape in ((rows,), (rows, 1)) and dtype.kind in "biufcmMSU":
+                    vectors[name] = member
+        arrays = _arrays(archive, {name: vectors[name] for name in choose(list(vectors))})
+    return {name: values.ravel() for name, values in arrays.items()}
 
 
-def _array(archive: zipfile.ZipFile, name: str, member: zipfile.ZipInfo) -> NDArray[Any]:
-    with archive.open(member) as file:
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[zipfile.ZipFile, Members]]:
+    if path.exists() and not path.is_file():
+        raise InputError("it is a folder or a stream, not a file")
+    with path.open("rb") as file:
         try:
-            return np.lib.format.read_array(file, allow_pickle=False)
-        except (ValueError, SyntaxError, TokenError) as error:
-            if "allow_pickle" not in str(error):
-                raise InputError(f"{name!r} is not a whole array ({error})") from None
-    raise InputError(
-        f"{name!r} holds pickled objects, which could run code and are never read. Save it with "
-        ".astype(float) or .astype(str)"
-    )
+            with zipfile.ZipFile(file) as archive:
+                yield archive, {m.filename.removesuffix(".npy"): m for m in archive.infolist()}
+        except InputError:
+            raise
+        except DAMAGE as error:
+            raise InputError(
+                f"it is not a whole .npz file ({error}). Write it with numpy.savez"
+            ) from None
+
+
+def _arrays(archive: zipfile.ZipFile, members: Members) -> dict[str, NDArray[Any]]:
+    check_bytes(sum(member.file_size for member in members.values()))
+    arrays = {}
+    for name, member in members.items():
+        with archive.open(member) as file:
+            arrays[name] = read_array(file, name, member.file_size)
+    return arrays

@@ -1,5 +1,6 @@
 """Parquet files."""
 
+from contextlib import suppress
 from pathlib import Path
 
 import pyarrow as pa
@@ -10,21 +11,36 @@ from reliability_jax._errors import InputError
 from reliability_jax.io._cells import Cells, check_size
 
 
-def read_parquet(path: Path) -> Cells:
-    """Read numbers as float64 and all else as text."""
+def read_parquet(path: Path, verbatim: bool) -> Cells:
+    """Read numbers as float64 and all else as text; or, `verbatim`, each column as it is."""
     try:
         with pq.ParquetFile(path) as file:
             check_size(file.metadata.num_rows, file.metadata.num_columns)
             table = file.read()
-    except (pa.ArrowException, OSError) as error:
+        table.validate(full=True)
+    except (pa.ArrowException, OSError, UnicodeError) as error:
         raise InputError(f"it is not a whole Parquet file ({error})") from None
+    rows = range(1, table.num_rows + 1)
+    if verbatim:
+        table = _with_range_index(table)
+        return Cells(table.column_names, table.columns, rows, "row", None, [])
     # This is what pandas calls an index without a name.
     index = [name for name in table.column_names if name.startswith("__index_level_")]
     table = table.drop_columns(index)
     names = table.column_names
     notes = ["Left out the saved pandas index."] if index else []
-    rows = range(1, table.num_rows + 1)
     return Cells(names, [_plain(column) for column in table.columns], rows, "row", None, notes)
+
+
+def _with_range_index(table: pa.Table) -> pa.Table:
+    """Of an index that rises evenly, as ids may, pandas saves only the ends."""
+    with suppress(ValueError, TypeError, LookupError, OverflowError):
+        (index,) = table.schema.pandas_metadata["index_columns"]
+        ids, name = range(index["start"], index["stop"], index["step"]), index["name"]
+        is_telling = name is not None or ids != range(table.num_rows)
+        if is_telling and len(ids) == table.num_rows and name not in table.column_names:
+            return table.add_column(0, str(name or "__index_level_0__"), pa.array(ids))
+    return table
 
 
 def with_lists_spread(cells: Cells) -> Cells:

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -12,15 +12,27 @@ from numpy.typing import NDArray
 
 from reliability_jax._errors import InputError
 from reliability_jax._inputs.names import clean
-from reliability_jax._inputs.stated import CONFIDENCE_CLASSES, stated_predictive
-from reliability_jax._text import listed, several
-from reliability_jax.io._labels import agreements, label_numbers, outcomes, spelt
-from reliability_jax.io._npz import read_npz
-from reliability_jax.io._roles import Roles, find_roles
-from reliability_jax.io._table import Types, read_typed
+from reliability_jax._inputs.spellings import respellings, respelt
+from reliability_jax._inputs.stated import stated_predictive
+from reliability_jax._numerics.allowed import check_choice
+from reliability_jax._text import argument, listed, named, several
+from reliability_jax.io._kinds import Columns, stated, with_points_settled
+from reliability_jax.io._prediction_files import (
+    NUMBERS,
+    REAL,
+    Contents,
+    Request,
+    naming,
+    read_contents,
+    read_others,
+)
+from reliability_jax.io._roles import KINDS, POINTS, Roles
+from reliability_jax.io._table import Reading
+from reliability_jax.io._verbatim import slice_values
 
-_PICKLES = (".pkl", ".pickle", ".pt", ".pth", ".joblib", ".npy")
-_NUMBERS = ("logits", "probs", "confidence", "mean", "std")
+_TASKS = {"confidence": "confidence", "mean": "regression", "quantiles": "regression"}
+_MATRICES = dict.fromkeys(("logits", "probs"), "(rows, classes) or (rows,)")
+_MATRICES["quantiles"] = "(rows, levels)"
 
 
 @dataclass(frozen=True, eq=False)
@@ -28,12 +40,17 @@ class Predictions:
     """What `rj.studies.score` takes.
 
     Attributes:
-        predictive: A `Categorical` or a `Normal`; or, for confidences, an array of them.
-        y: Labels from 0, real targets, or whether the model was right. None if not asked for.
+        predictive: A `Categorical`, a `Normal` or `Quantiles`; or a vector of confidences, or of
+            point predictions.
+        y: Labels from 0, real targets, or whether the model was right. None if none were read.
         classes: The name of each class.
         groups: Each row's group, if a column was named.
         notes: Sentences that say what the reader decided.
         arrays: The predictions in the file's own precision, by the keywords of a `SavedCalibrator`.
+        task: "classification", "confidence" or "regression".
+        kind: What was read: "logits", "probs", "confidence", "mean", "quantiles" or "predicted".
+        slices: For each column that was named, each row's value as text.
+        others: If asked for, the columns that are no predictions, as the text that the file has.
     """
 
     predictive: Any
@@ -42,6 +59,10 @@ class Predictions:
     groups: NDArray[Any] | None
     notes: tuple[str, ...]
     arrays: dict[str, NDArray[Any]] = field(default_factory=dict, repr=False)
+    task: str = "classification"
+    kind: str = "probs"
+    slices: dict[str, NDArray[Any]] = field(default_factory=dict, repr=False)
+    others: pd.DataFrame | None = field(default=None, repr=False)
 
 
 def read_predictions(
@@ -52,31 +73,46 @@ def read_predictions(
     confidence: str | None = None,
     mean: str | None = None,
     std: str | None = None,
+    quantiles: str | Iterable[str] = (),
+    levels: Sequence[float] | None = None,
     target: str | None = None,
     predicted: str | None = None,
     groups: str | None = None,
-    labelled: bool = True,
+    slices: str | Iterable[str] = (),
+    labels: str | os.PathLike[str] | None = None,
+    kind: str | None = None,
+    labelled: bool | None = True,
     classes: Sequence[str] | None = None,
+    keep_others: bool = False,
     **reading: Any,
 ) -> Predictions:
-    """Read an `.npz` of up to 1 GiB, or a table. Names say what the numbers are; values never do.
+    """Read an `.npz` or `.npy` of up to 1 GiB, or a table. Names say what the numbers are.
 
     Without arguments, the usual names are looked for: `logits` or `logit_CLASS`, `probs` or
-    `prob_CLASS`, `confidence`, or `mean` and `std`; and `label`, `target`, `y` or `correct`.
+    `prob_CLASS`, `confidence`, or `mean` and `std`; else the likes of `q05` and `q95`; else
+    `prediction`; and `label`, `target`, `y` or `correct`.
 
     Args:
         path: The file.
         logits, probs: An array `(rows, classes)`; columns, or a pattern such as "p_*"; or one
             column, for class 1 of two.
         confidence: The model's probability of being right.
-        mean, std: Of normal predictions.
+        mean, std: Of normal predictions. Means alone are point predictions.
+        quantiles: An array `(rows, levels)`, columns, or a pattern.
+        levels: One for each of those, between 0 and 1. By default their names give them.
         target: The true values. With `confidence`, 1 for right and 0 for wrong; or true labels, if
             there are `predicted` ones.
-        predicted: The predicted labels that go with `confidence`.
+        predicted: Predicted labels. Without `confidence`, they become one-hot probabilities.
         groups: What related rows share, such as a patient's number.
-        labelled: If false, targets are not read and every row is kept.
-        classes: Put the classes in this order, and refuse others.
-        reading: The arguments of `read_table`, but `numeric`, `drop` and `like`.
+        slices: Columns by whose values results are to be broken down.
+        labels: An `.npy` file of the true values, in place of `target`.
+        kind: "logits", "probs", "confidence", "mean", "quantiles" or "predicted": what an `.npy`
+            holds, if its name does not say, or which to read from a file that has several.
+        labelled: If false, targets and groups are not read and every row is kept. If None, targets
+            are read if the file has any.
+        classes: Put the classes in this order, and refuse others. `()` asks for real numbers.
+        keep_others: Also give the columns that are no predictions.
+        reading: The arguments of `read_table`, but `numeric`, `drop`, `like` and `verbatim`.
 
     Example:
         >>> _ = (scratch / "p.csv").write_text("prob_cat,prob_dog,label\\n.9,.1,cat\\n.3,.7,dog")
@@ -84,104 +120,116 @@ def read_predictions(
         >>> read.classes, read.y
         (('cat', 'dog'), array([0, 1]))
     """
-    path = Path(path)
-    given = {"logits": logits, "probs": probs, "confidence": confidence, "mean": mean, "std": std}
-    given |= {"target": target, "predicted": predicted, "groups": groups}
-    roles, arrays, notes = _read(path, given, labelled, reading)
-    wanted = None if classes is None else [clean(name) for name in classes]
-    try:
-        return _assembled(roles, arrays, wanted, notes)
-    except InputError as error:
-        raise InputError(f"{path.name}: {error}") from None
-
-
-def _read(
-    path: Path, given: dict[str, Any], labelled: bool, reading: dict[str, Any]
-) -> tuple[Roles, dict[str, NDArray[Any]], list[str]]:
-    roles: Roles = {}
-    texts = several(reading.pop("categorical", ()))
-
-    def used(names: list[str]) -> list[str]:
-        roles.update(find_roles(names, given, labelled))
-        return [name for own in roles.values() for name in own]
-
-    def types(names: list[str]) -> Types:
-        unused = set(names) - set(used(names))
-        real = (*_NUMBERS, "target") if "mean" in roles else _NUMBERS
-        words = any(name and not name.isdigit() for name in next(iter(roles.values())).values())
-        as_typed = [*texts, *roles.get("groups", ()), *(roles.get("target", ()) if words else ())]
-        return Types([name for role in real for name in roles.get(role, ())], as_typed, unused)
-
-    if path.suffix.lower() in _PICKLES:
-        raise InputError(
-            f"{path.name}: pickles and bare arrays are not read. Save named arrays, as with "
-            "numpy.savez('outputs.npz', logits=logits, labels=labels)"
-        )
-    if path.suffix.lower() != ".npz":
-        table = read_typed(path, types, spread_lists=True, **reading)
-        return roles, {name: own.to_numpy() for name, own in table.frame.items()}, list(table.notes)
-    try:
-        arrays = read_npz(path, lambda names: [*used(names), *{"classes"} & set(names)])
-    except InputError as error:
-        raise InputError(f"{path.name}: {error}") from None
-    return roles, arrays, []
-
-
-def _assembled(
-    roles: Roles, arrays: dict[str, NDArray[Any]], wanted: Sequence[str] | None, notes: list[str]
-) -> Predictions:
-    kind = next(iter(roles))
-    notes.insert(
-        0, "Read " + "; ".join(f"{k} from {_brief(own)}" for k, own in roles.items()) + "."
+    flags = {"logits": logits, "probs": probs, "confidence": confidence, "mean": mean, "std": std}
+    flags |= {"quantiles": quantiles, "target": target, "predicted": predicted, "groups": groups}
+    texts, marks = (several(reading.pop(name, ())) for name in ("categorical", "missing"))
+    request = Request(
+        Path(path),
+        flags,
+        kind or (None if levels is None else "quantiles"),
+        None if labels is None or labelled is False else Path(labels),
+        labelled if labelled is None else bool(labelled),
+        None if classes is None else [clean(name) for name in classes],
+        levels,
+        texts,
+        Reading(marks, **reading),
     )
+    sliced = several(slices)
+    _check(request, sliced)
+    contents = read_contents(request)
+    with naming(request.path):
+        read, keep = _assembled(request, contents)
+    if not (sliced or keep_others):
+        return read
+    columns, others = read_others(request, contents, len(keep), sliced, keep_others)
+    notes = list(read.notes)
+    found = {name: _slice(own[keep], name, request, notes) for name, own in columns.items()}
+    others = others[keep].reset_index(drop=True) if keep_others else None
+    return replace(read, notes=tuple(notes), slices=found, others=others)
+
+
+def _check(request: Request, slices: list[str]) -> None:
+    if request.kind is not None:
+        check_choice(named("kind"), request.kind, KINDS)
+    if request.levels is not None and request.kind != "quantiles":
+        raise InputError(f"{argument('levels')} goes with quantiles, not with {request.kind}")
+    if request.labels is not None and request.flags["target"]:
+        raise InputError(f"give the true values as a file or with {argument('target')}, not both")
+    if request.suffix == ".npy" and slices:
+        raise InputError(
+            f"{request.path.name}: it is one bare array, so it has none for {argument('slices')}"
+        )
+
+
+def _assembled(request: Request, contents: Contents) -> tuple[Predictions, NDArray[np.bool_]]:
+    """The predictions, and which of the file's rows they are."""
+    roles, arrays, notes = contents
     columns = _by_role(roles, arrays)
-    keep = pd.notna(columns.get("target", np.zeros(len(columns[kind]))))
+    keep = _rows_kept(request, roles, columns, notes)
+    roles = {role: own for role, own in roles.items() if role in columns}
+    if POINTS in roles:
+        roles, columns = with_points_settled(roles, columns, notes)
+    kind = next(iter(roles))
+    if kind in REAL and "target" in columns and columns["target"].dtype.kind not in "biuf":
+        raise InputError(f"{_brief(roles['target'])} must hold numbers, as the predictions do")
+    read = "; ".join(f"{role} from {_brief(own)}" for role, own in roles.items())
+    notes.insert(0, f"Read {read}.")
+    numbers, y, classes = stated(request, Contents(roles, arrays, notes), columns)
+    if request.classes is not None and request.classes != classes:
+        both = classes, request.classes
+        kinds = [f"the classes {listed(own)}" if own else "real numbers" for own in both]
+        raise InputError(f"it predicts {kinds[0]}, where {kinds[1]} are needed")
+    predictive: Any = numbers["mean"] if set(numbers) == {"mean"} else stated_predictive(**numbers)
+    predictive = predictive.probs[:, 1] if kind == "confidence" else predictive
+    task, groups = _TASKS.get(kind, "classification"), columns.get("groups")
+    found = Predictions(predictive, y, tuple(classes), groups, tuple(notes), numbers, task, kind)
+    return found, keep
+
+
+def _rows_kept(
+    request: Request, roles: Roles, columns: Columns, notes: list[str]
+) -> NDArray[np.bool_]:
+    """Those with a target, if there are targets. The others are taken out of `columns`."""
+    kind = next(iter(roles))
+    if request.labelled is None and not _has_targets(columns):
+        why = f"{_brief(roles['target'])} is empty" if "target" in roles else "it has none"
+        if "target" not in roles and request.flags["target"]:
+            why = f"it has no column {request.flags['target']!r}"
+        notes.append(f"Read no true values, as {why}. Every row is kept.")
+        for role in {"target", "predicted"} - {kind}:
+            columns.pop(role, None)
+    if kind in ("predicted", POINTS):  # in an array of text, a gap is an empty string
+        for role in {kind, "target"} & set(columns):
+            if columns[role].dtype.kind == "U":
+                columns[role] = np.where(columns[role] == "", None, columns[role].astype(object))
+    keep: NDArray[np.bool_] = pd.notna(columns.get("target", np.zeros(len(columns[kind]))))
     if not keep.all():
         notes.append(f"Left out {(~keep).sum():,} rows, as their target is missing.")
-    for role in {*_NUMBERS, "predicted", "groups"} & set(columns):
-        _require_present(columns[role], keep, list(roles[role]))
-    if not keep.all():
-        columns = {role: values[keep] for role, values in columns.items()}
-    if not len(columns[kind]):
+    for role, values in list(columns.items()):
+        _require_present(values, keep, list(roles[role]))
+        columns[role] = values if keep.all() else values[keep]
+    if not keep.any():
         raise InputError("it has no rows with a target" if len(keep) else "it has no rows")
-    truth = None
-    if "target" in roles:
-        truth = pd.Series(columns["target"], name=next(iter(roles["target"])))
-
-    y, classes, labels = columns.get("target"), [], list(roles[kind].values())
-    if kind == "confidence":
-        classes = list(CONFIDENCE_CLASSES)
-    elif kind != "mean" and columns[kind].ndim == 1:
-        classes = ["0", "1"] if labels[0] in ("", "1") else [f"not {labels[0]}", labels[0]]
-        classes = list(wanted) if wanted and list(wanted[1:]) == classes[1:] else classes
-    if truth is not None and "predicted" in roles:
-        y = agreements(truth, columns["predicted"])
-    elif truth is not None and classes:
-        y = outcomes(truth, labels[0])
-    if columns[kind].ndim == 2:
-        named = _class_names(labels, arrays.get("classes"), columns[kind])
-        classes = _in_order(named, len(labels) > 1, wanted)
-        if classes != named:
-            columns[kind] = columns[kind][:, pd.Index(named).get_indexer(classes)]
-        y = None if truth is None else label_numbers(truth, classes, classes == named, notes)
-    if wanted is not None and list(wanted) != classes:
-        kinds = [f"the classes {listed(c)}" if c else "real numbers" for c in (classes, wanted)]
-        raise InputError(f"it predicts {kinds[0]}, where {kinds[1]} are needed")
-    numbers = {role: columns[role] for role in _NUMBERS if role in roles}
-    predictive: Any = stated_predictive(**numbers)
-    stated = predictive.probs[:, 1] if kind == "confidence" else predictive
-    return Predictions(stated, y, tuple(classes), columns.get("groups"), tuple(notes), numbers)
+    return keep
 
 
-def _in_order(named: list[str], are_columns: bool, wanted: Sequence[str] | None) -> list[str]:
-    if wanted is not None and set(wanted) == set(named):
-        return list(wanted)
-    # By number, since a spreadsheet sorts logit_10 before logit_2.
-    return sorted(named, key=int) if are_columns and all(map(str.isdecimal, named)) else named
+def _has_targets(columns: Columns) -> bool:
+    values = columns.get("target", np.empty(0))
+    return bool((values != "" if values.dtype.kind == "U" else pd.notna(values)).any())
 
 
-def _by_role(roles: Roles, arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray[Any]]:
-    """Vectors; or for logits and probs, perhaps a matrix."""
+def _slice(texts: pd.Series, name: str, request: Request, notes: list[str]) -> NDArray[Any]:
+    values = slice_values(texts, request.reading.marks)
+    if not request.is_as_typed(name):
+        remedy = f"{argument('categorical', name)} keeps them apart."
+        changes, said = respellings(values, repr(name), remedy)
+        values = respelt(values, changes)
+        notes += said
+    return np.asarray(values, object)
+
+
+def _by_role(roles: Roles, arrays: dict[str, NDArray[Any]]) -> Columns:
+    """Vectors; or for logits, probs and quantiles, perhaps a matrix."""
     first = next(iter(next(iter(roles.values()))))
     rows, columns = arrays[first].shape[:1], {}
     for role, own in roles.items():
@@ -189,19 +237,24 @@ def _by_role(roles: Roles, arrays: dict[str, NDArray[Any]]) -> dict[str, NDArray
         for name in own:
             values = arrays[name]
             values = values[:, 0] if values.shape[1:] == (1,) else values
-            most = 2 if role in ("logits", "probs") and len(own) == 1 else 1
+            most = 2 if role in _MATRICES and len(own) == 1 else 1
             if values.shape[:1] != rows or not 1 <= values.ndim <= most or 0 in values.shape[1:]:
-                needed = "(rows, classes) or (rows,)" if most == 2 else "one value for each row"
+                needed = _MATRICES[role] if most == 2 else "one value for each row"
                 shape = f"{name!r} has the shape {values.shape}"
                 if name != first:
                     shape += f", beside {first!r} of shape {arrays[first].shape}"
+                elif values.ndim == 2 and role in ("mean", "predicted", POINTS):
+                    needed += f". If these are for classes, give {_for_classes(name)}"
                 raise InputError(f"{shape}; it needs {needed}")
-            real = role in _NUMBERS or (role == "target" and "mean" in roles)
-            if real and values.dtype.kind not in "biuf":
+            if role in NUMBERS and values.dtype.kind not in "biuf":
                 raise InputError(f"{name!r} must hold numbers, not {values.dtype}")
             parts.append(values)
         columns[role] = parts[0] if len(parts) == 1 else np.stack(parts, axis=1)
     return columns
+
+
+def _for_classes(name: str) -> str:
+    return f"{argument('logits', name)} or {argument('probs', name)}"
 
 
 def _require_present(values: NDArray[Any], keep: NDArray[np.bool_], names: list[str]) -> None:
@@ -212,18 +265,6 @@ def _require_present(values: NDArray[Any], keep: NDArray[np.bool_], names: list[
             f"{names[column if len(names) > 1 else 0]!r} is missing in row {row + 1:,} of the data "
             f"({gaps.any(axis=1).sum():,} rows in all). Correct or remove them"
         )
-
-
-def _class_names(
-    of_columns: list[str], saved: NDArray[Any] | None, values: NDArray[Any]
-) -> list[str]:
-    of_array = np.arange(values.shape[1]) if saved is None else saved.ravel().astype(str)
-    names = list(spelt(of_columns if len(of_columns) > 1 else of_array))
-    if len(set(names)) != len(names) or len(names) != values.shape[1]:
-        raise InputError(
-            f"{values.shape[1]} classes need as many distinct names, not {listed(names)}"
-        )
-    return names
 
 
 def _brief(names: Iterable[str]) -> str:

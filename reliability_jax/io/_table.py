@@ -2,7 +2,8 @@
 
 import os
 from collections import Counter
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
@@ -19,7 +20,9 @@ from reliability_jax.io._cells import MAX_BYTES, Cells
 from reliability_jax.io._columns import typed_columns
 from reliability_jax.io._delimited import read_delimited
 from reliability_jax.io._names import find_column
+from reliability_jax.io._numbers import matching
 from reliability_jax.io._parquet import read_parquet, with_lists_spread
+from reliability_jax.io._verbatim import column_text
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,6 +46,22 @@ class Types(NamedTuple):
     drop: Iterable[str]
 
 
+class Reading(NamedTuple):
+    """The arguments of `read_table` that say how a file is written."""
+
+    missing: Sequence[str] = ()
+    delimiter: str | None = None
+    decimal: str | None = None
+    encoding: str = "utf-8-sig"
+    header_line: int | None = None
+    data_line: int | None = None
+
+    @property
+    def marks(self) -> list[str]:
+        """Of missing values, cleaned as cells are."""
+        return [clean(str(mark)) for mark in self.missing]
+
+
 def read_table(
     path: str | os.PathLike[str],
     *,
@@ -56,6 +75,7 @@ def read_table(
     header_line: int | None = None,
     data_line: int | None = None,
     like: pd.DataFrame | None = None,
+    verbatim: bool = False,
 ) -> Table:
     """Read a CSV, TSV or Parquet file of up to 256 MiB, 10,000 columns and 50 million cells.
 
@@ -75,6 +95,8 @@ def read_table(
         data_line: The first line of data, if lines of units or notes follow the names.
         like: An earlier table, in place of `numeric`, `categorical` and `drop`. Only its columns
             are read, each with its type, since a few rows alone can make codes look like numbers.
+        verbatim: Give each cell as the text that the file has, such as 007 or NA, and a row index
+            too. The rows are the same, and no cell is judged by `missing` or `decimal`.
 
     Example:
         >>> _ = (scratch / "t.csv").write_text("Trial 3\\n\\ndose;site\\n0,5;A\\n1,25;B\\n")
@@ -84,35 +106,21 @@ def read_table(
     given = Types(several(numeric), several(categorical), several(drop))
     if like is not None and any(given):
         raise InputError("like= gives the types, so numeric, categorical and drop must be empty")
+    if verbatim and (given.numeric or like is not None):
+        raise InputError("verbatim=True gives text alone, so numeric and like must be empty")
+    reading = Reading(several(missing), delimiter, decimal, encoding, header_line, data_line)
+    if verbatim:
+        return read_verbatim(Path(path), lambda names: given.drop, reading)
     return read_typed(
-        Path(path),
-        lambda names: given if like is None else _types_like(like, names),
-        missing=missing,
-        delimiter=delimiter,
-        decimal=decimal,
-        encoding=encoding,
-        header_line=header_line,
-        data_line=data_line,
+        Path(path), lambda names: given if like is None else _types_like(like, names), reading
     )
 
 
 def read_typed(
-    path: Path,
-    types: Callable[[list[str]], Types],
-    *,
-    spread_lists: bool = False,
-    missing: str | Iterable[str] = (),
-    delimiter: str | None = None,
-    decimal: str | None = None,
-    encoding: str = "utf-8-sig",
-    header_line: int | None = None,
-    data_line: int | None = None,
+    path: Path, types: Callable[[list[str]], Types], reading: Reading, *, spread_lists: bool = False
 ) -> Table:
     """As `read_table`, for callers that must see the columns' names to know their types."""
-    check_reading(path, delimiter, decimal, encoding, header_line, data_line)
-    delimiter = "\t" if delimiter in TAB_NAMES else delimiter
-    try:
-        cells = _name_columns(_read_cells(path, encoding, delimiter, header_line, data_line))
+    with _opened(path, reading, verbatim=False) as cells:
         cells = with_lists_spread(cells) if spread_lists else cells
         numeric, categorical, drop = (
             {find_column(cells.names, name) for name in names} for names in types(cells.names)
@@ -129,9 +137,32 @@ def read_typed(
             cells,
             numeric=numeric,
             categorical=categorical,
-            missing=[clean(str(mark)) for mark in several(missing)],
-            decimal=decimal,
+            missing=reading.marks,
+            decimal=reading.decimal,
         )
+    return Table(pd.DataFrame(columns), tuple(cells.notes))
+
+
+def read_verbatim(
+    path: Path, drop: Callable[[list[str]], Iterable[str]], reading: Reading
+) -> Table:
+    """The text of every column but those that `drop` picks from the names."""
+    with _opened(path, reading, verbatim=True) as cells:
+        dropped = {find_column(cells.names, name) for name in drop(cells.names)}
+        named = zip(cells.names, cells.columns, strict=True)
+        columns = {name: column_text(column) for name, column in named if name not in dropped}
+    return Table(pd.DataFrame(columns, range(len(cells.row_numbers))), tuple(cells.notes))
+
+
+@contextmanager
+def _opened(path: Path, reading: Reading, *, verbatim: bool) -> Iterator[Cells]:
+    """The file's cells. What is refused meanwhile is refused in its name."""
+    encoding = reading.encoding
+    check_reading(
+        path, reading.delimiter, reading.decimal, encoding, reading.header_line, reading.data_line
+    )
+    try:
+        yield _name_columns(_read_cells(path, reading, verbatim), keep_index=verbatim)
     except UnicodeError:
         raise InputError(
             f"{path.name} is not {encoding.removesuffix('-sig')} text. Give its encoding, such as "
@@ -140,7 +171,6 @@ def read_typed(
         ) from None
     except InputError as error:
         raise type(error)(f"{path.name}: {error}") from None
-    return Table(pd.DataFrame(columns), tuple(cells.notes))
 
 
 def _types_like(frame: pd.DataFrame, names: list[str]) -> Types:
@@ -155,17 +185,17 @@ def _types_like(frame: pd.DataFrame, names: list[str]) -> Types:
     return Types(numeric, texts, set(names) - {*numeric, *texts})
 
 
-def _read_cells(
-    path: Path, encoding: str, delimiter: str | None, header_line: int | None, data_line: int | None
-) -> Cells:
+def _read_cells(path: Path, reading: Reading, verbatim: bool) -> Cells:
     if not path.is_file():
         raise InputError("it is a folder or a stream, not a file")
     if (size := path.stat().st_size) > MAX_BYTES:
         raise InputError(f"it has {size / 2**20:,.0f} MiB; the limit is {MAX_BYTES // 2**20} MiB")
     if path.suffix.lower() in (".parquet", ".pq"):
-        cells = read_parquet(path)
+        cells = read_parquet(path, verbatim)
     else:
-        cells = read_delimited(path, encoding, delimiter, header_line, data_line)
+        delimiter = "\t" if reading.delimiter in TAB_NAMES else reading.delimiter
+        lines = reading.header_line, reading.data_line
+        cells = read_delimited(path, reading.encoding, delimiter, *lines, reading.marks, verbatim)
     if not cells.row_numbers:
         raise InputError("it has no rows of data")
     return cells
@@ -180,17 +210,17 @@ def _cleaned(column: pa.Array) -> pa.Array:
     return pa.array(list(map(clean, distinct.to_pylist()))).take(pc.index_in(column, distinct))
 
 
-def _name_columns(cells: Cells) -> Cells:
+def _name_columns(cells: Cells, *, keep_index: bool) -> Cells:
     """Settle the columns without a name: padding, a saved row index, or data."""
     names, columns = [], []
     for position, (name, column) in enumerate(zip(cells.names, cells.columns, strict=True), 1):
         name = clean(name)
-        if not name and column.type == pa.string() and pc.all(pc.equal(column, "")).as_py():
+        if not name and column.type == pa.string() and not matching(column, r"\S").any():
             continue
-        if not name and position == 1:
+        if not name and position == 1 and not keep_index:
             cells.notes.append("Left out the first column: it has no name, as a row index does.")
             continue
-        names.append(name or f"column_{position}")
+        names.append(name if name or position == 1 else f"column_{position}")
         columns.append(column)
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(

@@ -148,3 +148,236 @@ def test_what_could_be_read_backwards_is_refused(read, text, options, message):
 
 def test_probabilities_rounded_to_two_decimals(read):
     assert read("prob_0,prob_1,prob_2,y\n.34,.34,.33,0").y.tolist() == [0]
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("y_pred,actual\n1.5,1\n20,30", {}),
+        ("Forecast,scale,observed\n1.5,9,1\n20,9,30", {}),
+        ("pred,y,loc\n1.5,1,a\n20,30,b", {}),
+        ("mean,truth,y\n1.5,7,1\n20,7,30", {}),
+        ("a,variance,y\n1.5,9,1\n20,9,30", {"mean": "a"}),
+        ("pred,prob,y\n1.5,.1,1\n20,.2,30", {"kind": "mean"}),
+        ({"y_hat": [[1.5], [20]], "y_test": np.uint8([1, 30])}, {}),
+    ],
+)
+def test_point_predictions_are_a_bare_vector(read, content, options):
+    got = read(content, **options)
+    assert (got.task, got.kind, got.classes, list(got.arrays)) == (
+        "regression",
+        "mean",
+        (),
+        ["mean"],
+    )
+    assert (got.predictive.tolist(), (-got.y).tolist()) == ([1.5, 20], [-1, -30])
+    assert "point predictions" in str(got.notes)
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "classes"),
+    [
+        ("pred,y\nb,b\na,c", {}, "a b c"),
+        ("pred_label,y\n10,10\n9,11", {}, "9 10 11"),
+        ("pred,y\n1,1.0\n-0.0,2", {}, "0 1 2"),
+        ("guess,prob,y\nb,.5,b\na,.5,c", {"predicted": "guess"}, "a b c"),
+        ("pred,conf,y\nb,.5,b\na,.5,c", {"kind": "predicted"}, "a b c"),
+        ("pred,y\nb,b\nc,a", {"classes": "cba"}, "c b a"),
+        ({"preds": ["b", "a", ""], "y": ["b", "c", ""]}, {}, "a b c"),
+        ({"preds": [1, 0], "y": [1, 2], "classes": list("zyx")}, {}, "z y x"),
+    ],
+)
+def test_bare_labels_become_one_hot(read, content, options, classes):
+    got = read(content, **options)
+    assert (got.task, got.kind, got.classes) == ("classification", "predicted", (*classes.split(),))
+    assert (got.arrays["probs"].tolist(), got.y.tolist()) == ([[0, 1, 0], [1, 0, 0]], [1, 2])
+
+
+def test_a_few_whole_numbers_are_labels_unless_told_otherwise(read):
+    text = "pred,y\n" + "".join(f"{k},{k}\n" for k in range(10))
+    assert "give mean='pred'" in str(read(text).notes)
+    others = read(text, mean="pred"), read(text, classes=()), read(text + "0,10")
+    assert [got.kind for got in others] == ["mean"] * 3
+
+
+@pytest.mark.parametrize(
+    ("names", "options", "levels"),
+    [
+        ("q95,q05,q50", {}, [0.05, 0.5, 0.95]),
+        ("q_0.9,q_0.05,quantile_0.5", {}, [0.05, 0.5, 0.9]),
+        ("P95,P5,P50", {}, [0.05, 0.5, 0.95]),
+        ("q97.5,q2.5,median", {}, [0.025, 0.5, 0.975]),
+        ("q975,q025,q5", {}, [0.025, 0.5, 0.975]),
+        ("90%,5%,50%", {}, [0.05, 0.5, 0.9]),
+        ("at90,at10,at50", {"quantiles": "at*"}, [0.1, 0.5, 0.9]),
+        ("c,a,b", {"quantiles": list("abc"), "levels": [0.1, 0.2, 0.3]}, [0.1, 0.2, 0.3]),
+        ("q3,q1,q2", {"levels": [0.75, 0.25, 0.5]}, [0.25, 0.5, 0.75]),
+    ],
+)
+def test_quantiles_stand_in_the_order_of_their_levels(read, names, options, levels):
+    got = read(f"{names},mean,y\n3,1,2,0,7\n6,5,4,0,8\n9,7,8,0,9", **options)
+    assert (got.task, got.kind, got.arrays["levels"].tolist()) == (
+        "regression",
+        "quantiles",
+        levels,
+    )
+    assert got.predictive.values.tolist() == [[1, 2, 3], [4, 5, 6], [7, 8, 9]]
+    assert all(words in str(got.notes) for words in ("cross in 1 of 3 rows", "filled in"))
+
+
+def test_levels_of_an_array_and_of_an_interval(read):
+    saved = read({"quantiles": Z, "levels": [0.1, 0.5, 0.9], "y": [1, 2]})
+    assert saved.arrays["levels"].tolist() == [0.1, 0.5, 0.9]
+    ends = read("upper,lower,pred,y\n3,1,2,7", levels=[0.1, 0.9])
+    assert ends.arrays["quantiles"].tolist() == [[1, 3]]
+    assert "cross" not in str(ends.notes)
+    assert isinstance(read("mean,std,q05,q95,y\n1,1,0,2,1").predictive, rj.Normal)
+
+
+@pytest.mark.parametrize(
+    "names", ["q1,q2,q3", "q1,q5,q9", "q01,q05,q09", "p0,p1,p2", "q25,q5,q75", "q0.5,q25,q75"]
+)
+def test_names_that_do_not_settle_levels_are_refused(read, names):
+    with pytest.raises(rj.InputError, match="Give levels="):
+        read(f"{names},y\n1,2,3,4")
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        ("q05,q95,y\n1,2,3", {"levels": [5, 95]}, "between 0 and 1"),
+        ("q05,q95,y\n1,2,3", {"levels": [0.5]}, "each of the 2 quantiles"),
+        ("lower,upper,y\n1,2,3", {}, "need levels="),
+        ({"quantiles": Z, "y": [1, 2]}, {}, "with levels="),
+        ("pred,forecast,y\n1,2,3", {}, "any of 'pred', 'forecast'"),
+        ("pred,y\n.9,ill\n.1,well", {}, "probs='pred'"),
+        ("pred,y\na,a\nc,b", {"classes": "ab"}, "none of the predicted classes: 'c'"),
+        ("pred,y\na,a\nb,b", {"classes": ()}, "is not a number"),
+        ({"preds": Z, "y": [1, 2]}, {}, "logits='preds' or probs='preds'"),
+        ("prob,y\n.9,1", {"kind": "logits"}, "none of the usual names of logits"),
+        ("prob,y\n.9,1", {"kind": "logits", "probs": "prob"}, "not logits"),
+        ("prob,y\n.9,1", {"slices": "site"}, "no column 'site'"),
+    ],
+)
+def test_other_kinds_are_refused_with_the_remedy(read, content, options, message):
+    with pytest.raises(rj.InputError, match=rf"p\.(npz|csv): .*{message}"):
+        read(content, **options)
+
+
+@pytest.fixture
+def read_bare(tmp_path):
+    def saved_and_read(first, values, second="labels", truth=(2, 0), **options):
+        np.save(tmp_path / first, values)
+        np.save(tmp_path / second, truth)
+        labels = tmp_path / f"{second}.npy"
+        return rj.io.read_predictions(tmp_path / f"{first}.npy", labels=labels, **options)
+
+    return saved_and_read
+
+
+def test_a_file_name_or_kind_says_what_a_bare_array_is(read_bare, read, tmp_path):
+    np.testing.assert_allclose(read_bare("val_logits", Z).predictive.probs, softmax(Z, axis=1))
+    for got in (
+        read_bare("y_pred_proba", Z),
+        read_bare("logits", Z, kind="probs"),
+        read({"probs": Z, "y": [1, 1]}, labels=tmp_path / "labels.npy"),
+    ):
+        assert (got.arrays["probs"].tolist(), got.y.tolist()) == (Z.tolist(), [2, 0])
+    assert read_bare("y_pred", [0.5, 1.5]).kind == "mean"
+    assert read_bare("predLabels", [50, 0]).kind == "predicted"
+    assert read_bare("conf", [0.5, 0.9], "correct", [1, 0]).y.tolist() == [1, 0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "options", "message"),
+    [
+        (("outputs", Z), {}, "kind="),
+        (("log_probs", Z), {}, "kind="),
+        (("labels", [2, 0], "logits", Z), {}, "swapped"),
+        (("y_true", [2, 0], "y_pred", [1, 0]), {"kind": "mean"}, "swapped"),
+        (("a", [2, 0], "b", Z), {"kind": "logits"}, "swapped"),
+        (("logits", Z, "y", [0, 1, 1, 0]), {}, "different splits"),
+        (("logits", Z.T), {}, "transposed"),
+        (("logits", Z, "y", np.eye(3)[:2]), {}, "one-hot"),
+        (("logits", Z, "y", np.array([{}, {}])), {}, "pickled"),
+        (("conf", [0.5, 0.9], "y", [1, 0]), {}, "correct.npy"),
+        (("logits", Z), {"groups": "id"}, "groups="),
+    ],
+)
+def test_slips_with_two_files_are_named(read_bare, arguments, options, message):
+    with pytest.raises(rj.InputError, match=message):
+        read_bare(*arguments, **options)
+
+
+@pytest.mark.parametrize(
+    ("rows", "message"), [(10**12, "limit is 1,024 MiB"), (10**7, "cut short")]
+)
+def test_a_size_is_refused_from_the_header(tmp_path, rows, message):
+    with (tmp_path / "logits.npy").open("wb") as file:
+        header = {"descr": "<f4", "fortran_order": False, "shape": (rows, 10)}
+        np.lib.format.write_array_header_1_0(file, header)
+    with pytest.raises(rj.InputError, match=message):
+        rj.io.read_predictions(tmp_path / "logits.npy", labelled=None)
+
+
+@pytest.mark.parametrize(
+    ("content", "options"),
+    [
+        ("prob,ward\n.9,a\n.2,b", {}),
+        ("prob,ward,y\n.9,a,\n.2,b,NA", {}),
+        ("conf,ward,pred,y\n.9,a,cat,\n.2,b,,", {}),
+        ("prob,ward,y\n.9,a,1\n.2,b,0", {"target": "ill"}),
+        ({"pred": [0.9, 0.2], "ward": ["a", "b"], "y": [np.nan] * 2}, {}),
+    ],
+)
+def test_targets_are_read_only_if_there_are_any(read, content, options):
+    got = read(content, labelled=None, groups="ward", slices="ward", **options)
+    assert (got.y, got.groups.tolist(), got.slices["ward"].tolist()) == (None, [*"ab"], [*"ab"])
+    assert "no true values" in str(got.notes)
+
+
+def test_slices_and_other_columns_follow_the_rows_that_are_kept(read):
+    text = ",id,prob,y,land,age\n0,007,.9,1,NA,NA\n1,8,.5,,FR,1\n2,1e5,.2,0.0,,30\n"
+    got = read(text, labelled=None, slices=["Land", "age", "y"], keep_others=True)
+    assert {name: own.tolist() for name, own in got.slices.items()} == {
+        "land": ["NA", "(missing)"],
+        "age": ["(missing)", "30"],
+        "y": ["1", "0.0"],
+    }
+    assert got.others.to_csv(index=False).split() == [
+        ",id,y,land,age",
+        "0,007,1,NA,NA",
+        "2,1e5,0.0,,30",
+    ]
+
+
+def test_long_ids_survive_parquet_and_npz(read, tmp_path):
+    ids = [2**63 - 1, 2**63 - 2]
+    pd.DataFrame({"id": ids, "probs": list(Z), "y": [2, 0]}).to_parquet(tmp_path / "p.pq")
+    arrays = {"id": ids, "probs": Z, "y": [2, 0], "features": Z, "pickled": np.array([{}, {}])}
+    for got in (
+        rj.io.read_predictions(tmp_path / "p.pq", keep_others=True),
+        read(arrays, keep_others=True),
+    ):
+        assert got.others.to_dict("list") == {"id": list(map(str, ids)), "y": ["2", "0"]}
+
+
+@pytest.mark.parametrize(
+    ("names", "guess", "y"),
+    [
+        ("conf,pred,y", ".9,{}", [1, 1, 1, 1]),
+        ("pred,y", "{}", [1, 1, 1, 0]),
+        ("prob_leave,prob_stay,y", ".5,.5", [1, 1, 1, 0]),
+        ("prob_stay,y", ".5", [1, 1, 1, 0]),
+    ],
+)
+def test_a_label_in_another_case_is_the_same_class_and_is_said_to_be(read, names, guess, y):
+    rows = [f"{guess.format(label.lower())},{label}" for label in ("stay", "stay", "Stay", "leave")]
+    got = read("\n".join([names, *rows]))
+    assert (got.y.tolist(), len(got.classes)) == (y, 2)
+    assert any("'Stay'" in note for note in got.notes if not note.startswith("In column"))
+
+
+def test_letters_that_the_model_tells_apart_stay_apart(read):
+    assert read("conf,pred,y\n.9,a,a\n.9,A,a\n.9,A,A").y.tolist() == [1, 0, 1]
+    assert read("pred,y\nab,ab\nab,Ab", categorical="y").classes == ("Ab", "ab")

@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 
 import reliability_jax as rj
+from reliability_jax._text import spreadsheet_safe
 from reliability_jax.io import _cells, _delimited
 
 CLEAN = "dose,mass,site\n0.5,1200.25,north\n1.25,-3,south\n2,40,north\n8,7.5,south\n"
@@ -231,3 +232,37 @@ def test_a_table_is_read_like_an_earlier_one(read):
     assert frame.to_dict("list") == {"SITE": ["01", "02"], "dose": [1, 2]}
     with pytest.raises(ValueError, match="like="):
         read(CLEAN, like=FRAME, drop="dose")
+
+
+@pytest.mark.parametrize("cell", ["12 kg", "#DIV/0!", "lost", "<5"])
+@pytest.mark.parametrize(
+    ("names", "first", "rest"),
+    [
+        ("mass", "{}", "{k}"),
+        ("site,mass", "north,{}", "north,{k}"),
+        ("name,mass", "ann,{}", "bob{k},{k}"),
+        (",mass", "0,{}", "{k},7"),
+        ("dose,mass\n", "3,{}", "{k},7"),
+    ],
+)
+def test_a_bad_cell_in_the_first_row_is_named_and_settled_as_any_other(
+    read, names, first, rest, cell
+):
+    text = "\n".join([names, first.format(cell), *(rest.format(k=k) for k in range(1, 6))])
+    with pytest.raises(ValueError, match=f"line [23], column 'mass': '{cell}' is not a number"):
+        read(text)
+    assert read(text, missing=cell).frame["mass"].isna().tolist() == [True] + [False] * 5
+
+
+def test_verbatim_cells_are_the_files_own(read):
+    text = ",id,land,note\n0,007,NA,x \n1,1e5,,=1\n2,1234567890123456789,FR,e\u0301\n"
+    assert read(text, verbatim=True).frame.to_csv(index=False, lineterminator="\n") == text
+    saved = pd.DataFrame({"id": pd.array([2**63 - 1, None]), "x": [[1], []]}, range(5, 7))
+    frame = read(saved.to_parquet(), "t.pq", verbatim=True).frame
+    assert frame.to_numpy().tolist() == [["5", str(2**63 - 1), "[1]"], ["6", "", "[]"]]
+
+
+@pytest.mark.parametrize("cell", ["-3.5", "+1e3", "-1+2", "-", "=1", "-1\n=2"])
+def test_only_plain_numbers_go_without_an_apostrophe(cell):
+    kept = spreadsheet_safe(cell, keep_numbers=True) == cell
+    assert (kept, spreadsheet_safe(cell)) == (cell in ("-3.5", "+1e3"), f"'{cell}")
