@@ -157,8 +157,8 @@ def _confusion(probs: jax.Array, y: jax.Array, weights: jax.Array, source: jax.A
 
 
 def _is_regular(matrix: jax.Array) -> jax.Array:
-    """By the 1-norm of its inverse. Its own is at most 1."""
-    norms = abs(jnp.linalg.inv(matrix)).sum(axis=0)
+    """By its condition number, with rows scaled to sum to 1: a rare class has a small row."""
+    norms = abs(jnp.linalg.inv(matrix / matrix.sum(axis=1, keepdims=True))).sum(axis=1)
     return jnp.all(norms * _ROUNDINGS * jnp.finfo(matrix.dtype).eps < 1)
 
 
@@ -169,5 +169,7 @@ def _by_likelihood(
     known = (source != 0)[None]
     likelihoods = jnp.where(known, weighted.ratio(probs, source[None]), 0)
     # A hidden row, or one with no mass on the source's classes, favours none of them.
-    silent = (weights == 0) | (likelihoods.sum(axis=1) == 0)
-    return likeliest_shares(jnp.where(silent[:, None], known, likelihoods), weights)
+    totals = likelihoods.sum(axis=1, keepdims=True)
+    silent = (weights[:, None] == 0) | (totals == 0)
+    # Rows that sum to 1 do not underflow when they meet small shares.
+    return likeliest_shares(jnp.where(silent, known, likelihoods / totals), weights)

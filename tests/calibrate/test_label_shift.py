@@ -67,13 +67,22 @@ def test_what_cannot_be_estimated_is_flagged(method):
     constant = np.tile([0.3, 0.3, 0.3, 0.1], (ROWS, 1))
     two_alike = np.c_[probs[:, :1], np.outer(probs[:, 1:3].sum(1), [0.3, 0.7]), probs[:, 3:]]
     for known, new in ((constant, constant), (two_alike, probs), (probs, np.eye(4)[0 * y + 3])):
-        fit = fitted(method, known, y, new)
-        assert not fit.ok
-        np.testing.assert_array_equal(fit.shares, fit.source_shares)
+        for dtype in (np.float32, np.float64):
+            fit = fitted(method, known.astype(dtype), y, new.astype(dtype))
+            assert not fit.ok
+            np.testing.assert_array_equal(fit.shares, fit.source_shares)
     for bad in ((probs, y - 1, probs), (2 * probs, y, probs), (probs, y, 2 * probs)):
         fit = fitted(method, *bad)
         assert not fit.ok
         assert np.isnan(fit.shares).all()
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_tiny_probabilities_are_no_failure_in_float32(method):
+    (probs, y), (new, _) = drawn(0, SOURCE), drawn(1, TARGET)
+    probs = probs * [1e-7, 1, 1, 1]
+    new[-1] = [2e-38, 0, 0, 1]
+    assert fitted(method, np.float32(probs / probs.sum(1)[:, None]), y, np.float32(new)).ok
 
 
 def test_applying_it_is_bayes_rule():
