@@ -6,6 +6,7 @@ import typer
 
 from reliability_jax import __version__
 from reliability_jax.cli._audit import audit
+from reliability_jax.cli._ending import clean_up_when_stopped, quiet_if_unread
 from reliability_jax.cli._messages import reporting_errors
 from reliability_jax.cli._runtime import prepare_process
 from reliability_jax.cli._score import score
@@ -34,4 +35,6 @@ def _commands(
 def main() -> None:
     """The console entry point."""
     prepare_process()
-    app(prog_name="reliability-jax")
+    clean_up_when_stopped()
+    with quiet_if_unread():
+        app(prog_name="reliability-jax")

@@ -30,7 +30,7 @@ def reporting_errors(command: Callable[P, None]) -> Callable[P, None]:
             with naming_flags({name: flag(name) for name in options}):
                 command(*args, **options)
         except (typer.Exit, BrokenPipeError):
-            raise  # Typer ends quietly when the reader of our output has gone
+            raise  # `main` ends quietly when the reader of our output has gone
         except (InputError, OSError, MemoryError) as error:
             say(f"Error: {str(error) or 'there is not enough memory'}")
             raise typer.Exit(_BAD_INPUT) from None

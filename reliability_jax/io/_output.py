@@ -1,17 +1,19 @@
 """Write a set of result files so that a failure leaves the earlier set whole."""
 
 import os
-import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
+
+from reliability_jax._inputs.scratch import scratch_in, uninterrupted
 
 
 @contextmanager
 def replacing_files(folder: str | os.PathLike[str], *names: str) -> Iterator[list[Path]]:
     """Yield scratch paths that replace the named files in `folder` once the block succeeds.
 
-    A folder that cannot be written fails on entry, before any work is spent.
+    A folder that cannot be written fails on entry, before any work is spent. The scratch files that
+    a killed run left in it are removed, and those of a run that is alive are not.
 
     Example:
         >>> with rj.io.replacing_files(scratch, "a.txt") as (path,):
@@ -26,8 +28,9 @@ def replacing_files(folder: str | os.PathLike[str], *names: str) -> Iterator[lis
         if (folder / name).is_dir():
             raise IsADirectoryError(f"{folder / name} is a folder, so a result cannot replace it")
     folder.mkdir(parents=True, exist_ok=True)
-    with tempfile.TemporaryDirectory(prefix=".partial-", dir=folder) as scratch:
-        paths = [Path(scratch, name) for name in names]
+    with scratch_in(folder) as scratch:
+        paths = [scratch / name for name in names]
         yield paths
-        for path in paths:
-            path.replace(folder / path.name)
+        with uninterrupted:
+            for path in paths:
+                path.replace(folder / path.name)

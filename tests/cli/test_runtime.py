@@ -3,6 +3,7 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
@@ -226,3 +227,76 @@ def test_a_small_program_is_right_under_the_commands_own_compiler_flags(tmp_path
         float(subprocess.check_output([sys.executable, "-c", SMALL_FIT], env=os.environ | own))
         < 1e-14
     )
+
+
+# Commands that end as the real ones do, with nothing to compile.
+STAND_INS = """
+import hashlib, typer
+from reliability_jax.cli import _messages, app, main
+from reliability_jax.io._output import replacing_files
+
+@app.command()
+@_messages.reporting_errors
+def show(what: str):
+    if what == "table":
+        _messages.print_table("", ["a"], [[1.0]])
+    print("x" * (10**6 if what == "much" else 1))
+    _messages.say("note" if what == "note" else "")
+    raise typer.Exit(1)
+
+@app.command()
+def work():
+    with replacing_files(".", "result") as (path,):
+        path.write_text("new")
+        print(flush=True)
+        hashlib.pbkdf2_hmac("sha512", b"", b"", 10**9)  # as in XLA, no handler runs meanwhile
+
+main()
+"""
+posix = pytest.mark.skipif(os.name != "posix", reason="it needs pipes and signals")
+
+
+@posix
+@pytest.mark.parametrize(
+    "arguments", ["--help", "--version", "show little", "show much", "show table", "show note"]
+)
+def test_a_closed_pipe_ends_quietly_and_is_no_unmet_requirement(arguments):
+    reader, closed = os.pipe()
+    os.close(reader)
+    errors = closed if "note" in arguments else subprocess.PIPE
+    command = [sys.executable, "-c", STAND_INS, *arguments.split()]
+    run = subprocess.run(command, stdout=closed, stderr=errors)
+    os.close(closed)
+    assert (run.returncode, (run.stderr or b"").strip()) == (141, b"")
+
+
+@pytest.fixture
+def working():
+    Path("result").write_text("earlier")
+    with subprocess.Popen([sys.executable, "-c", STAND_INS, "work"], stdout=subprocess.PIPE) as run:
+        run.stdout.readline()
+        yield run
+        run.kill()
+
+
+@posix
+def test_sigterm_leaves_the_earlier_results_and_nothing_else(working):
+    working.terminate()
+    assert working.wait(30) == 128 + signal.SIGTERM
+    assert {path.name: path.read_text() for path in Path().iterdir()} == {"result": "earlier"}
+
+
+@posix
+def test_a_later_run_removes_the_scratch_of_a_killed_run_but_not_of_a_live_one(working):
+    def scratch_after_a_run():
+        with rj.io.replacing_files("."):
+            pass
+        return len(list(Path().glob(".partial-*")))
+
+    Path(".partial-unlocked").mkdir()  # as an earlier release leaves it
+    assert scratch_after_a_run() == 2
+    working.kill()
+    working.wait()
+    assert scratch_after_a_run() == 1
+    os.utime(".partial-unlocked", (0, 0))
+    assert scratch_after_a_run() == 0

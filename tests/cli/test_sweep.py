@@ -10,7 +10,8 @@ import pytest
 from matplotlib.image import imread
 from typer.testing import CliRunner
 
-from reliability_jax.cli import app
+from reliability_jax.cli import _sweep_files, app
+from reliability_jax.studies._risk.inputs import regression_inputs
 
 SMALL = ["--n", "8", "--d", "2,8,20", "--ridge", "0,1", "--trials", "5"]
 
@@ -92,6 +93,7 @@ def test_a_messy_table_with_awkward_names(tmp_path):
         ("--table . --target y", "folder"),
         ("--table t.csv --target z", "no column 'z'"),
         ("--table t.csv --target y", "2 usable rows"),
+        ("--table words.csv --target y", "the target must be numeric; for classes, use"),
         ("--table t.csv --target y --signal-norm 2", "--signal-norm is for Gaussian"),
         ("--table risk.csv --target y", "would overwrite"),
         ("--out t.csv", "is a file"),
@@ -123,6 +125,7 @@ def test_a_messy_table_with_awkward_names(tmp_path):
 )
 def test_bad_input_gets_one_message_and_loses_nothing(tmp_path, arguments, message):
     files = {"t.csv": "x,y\n1,2\n3,5\n", "risk.csv": "earlier", "other.csv": "x,z\n1,2\n3,5\n"}
+    files["words.csv"] = "x,y\n1,stay\n3,leave\n"
     lists = {"three": "3 2 1", "two": "2 1", "negative": "1 -1 2", "nan": "2 1 nan", "inf": "1 inf"}
     files |= {f"{name}.txt": text.replace(" ", "\n") for name, text in lists.items()}
     for name, text in files.items():
@@ -141,3 +144,10 @@ def test_a_tables_store_of_an_earlier_release_grows():
     assert sweep(*form, "--store", "s").exit_code == 0
     assert sweep(*form, "--out", "plain").exit_code == 0
     pd.testing.assert_frame_equal(pd.read_csv("risk.csv"), pd.read_csv("plain/risk.csv"), rtol=1e-4)
+
+
+@pytest.mark.parametrize(("categorical", "values"), [([], 2), (["SITE"], 3)])
+def test_categorical_keeps_spellings_apart(categorical, values):
+    Path("t.csv").write_text("site,y\nNorth,0\n" + "north,1\nsouth,2\n" * 5)
+    arguments, _ = _sweep_files.read_table(Path("t.csv"), "y", categorical=categorical)
+    assert regression_inputs(**arguments).x.shape[1] == values
