@@ -11,10 +11,9 @@ from pathlib import Path
 import numpy as np
 
 from reliability_jax._errors import InputError
+from reliability_jax.io._npy import read_array
+from reliability_jax.io._npz import DAMAGE
 from reliability_jax.io._output import replacing_files
-
-# What zipfile, NumPy and json raise on bytes that have been cut off or changed.
-_DAMAGE = (zipfile.BadZipFile, EOFError, OSError, RuntimeError, ValueError)
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,11 @@ class Format:
                     raise zipfile.BadZipFile(f"{member} fails its checksum")
                 document = json.loads(archive.read(own)) if own in archive.namelist() else {}
                 self._check_header(document)
-                file.seek(0)
-                with np.load(file, allow_pickle=False) as members:
-                    return document, {k: members[k] for k in members if k != own}
+                members = (member for member in archive.infolist() if member.filename != own)
+                return document, dict(_named_array(archive, member) for member in members)
             except InputError:
                 raise
-            except _DAMAGE as error:
+            except DAMAGE as error:
                 raise InputError(f"it is damaged, or is no {self.called} ({error})") from None
 
     def _check_header(self, document: object) -> None:
@@ -66,3 +64,12 @@ class Format:
                 f"it has format version {document.get('version')!r}, and this release reads up to "
                 f"{self.version}: upgrade reliability_jax"
             )
+
+
+def _named_array(archive: zipfile.ZipFile, member: zipfile.ZipInfo) -> tuple[str, np.ndarray]:
+    name = member.filename.removesuffix(".npy")
+    with archive.open(member) as file:
+        try:
+            return name, read_array(file, name, member.file_size, limited=False)
+        except InputError as error:
+            raise InputError(f"it is damaged: {error}") from None

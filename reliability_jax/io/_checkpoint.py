@@ -52,7 +52,7 @@ class Checkpoint:
             if (
                 not isinstance(was, dict)
                 or not isinstance(names, list)
-                or len(names) != len(arrays)
+                or set(arrays) != {f"arr_{place}" for place in range(len(names))}
             ):
                 raise InputError("it is damaged: it does not describe its arrays")
             for name in was:

@@ -19,6 +19,8 @@ from reliability_jax._numerics.checks import is_traced
 from reliability_jax._numerics.typed import PyTree
 
 _OURS = "reliability_jax"
+# What comes of using a field that is not what was saved.
+_DAMAGE = (TypeError, ValueError, LookupError, AttributeError, OverflowError, RecursionError)
 
 
 def encoded(fit: PyTree) -> tuple[object, list[np.ndarray]]:
@@ -68,7 +70,14 @@ class Decoder:
 
     def whole(self, tree: object) -> PyTree:
         """The fit. A `like` of which it needs nothing is some other fit's."""
-        fit = self._decode(tree)
+        try:
+            fit = self._decode(tree)
+        except InputError:
+            raise
+        except _DAMAGE as error:
+            # The cause is kept, since it may lie in the user's code.
+            other = ", or does not match like" if self._like else ""
+            raise InputError(f"it is damaged{other} ({error})") from error
         if self._like and not self._used_like:
             given = [getattr(part, "__name__", type(part).__name__) for part in self._like]
             raise InputError(

@@ -13,8 +13,8 @@ from numpy.typing import NDArray
 from reliability_jax._errors import InputError
 from reliability_jax.io._npy import check_bytes, plain, read_array, read_header
 
-# What zipfile raises on bytes that have been cut off or changed. A RuntimeError is a password, or
-# a compression that Python lacks.
+# What zipfile and json raise on bytes that have been cut off or changed. A RuntimeError is a
+# password, or a compression that Python lacks.
 DAMAGE = (
     zipfile.BadZipFile,
     zlib.error,
