@@ -54,7 +54,11 @@ def spellings_in(values: pd.Series) -> list[list[str]]:
 
 def respelt(values: pd.Series, changes: dict[str, str]) -> pd.Series:
     """With the changes of `respellings`, and the same dtype."""
-    return values.mask(values.isin(list(changes)), values.map(changes)) if changes else values
+    if not changes:
+        return values
+    values, rarer = values.copy(), values.isin(list(changes)).to_numpy()
+    values[rarer] = [changes[text] for text in values[rarer]]
+    return values
 
 
 def _text_counts(values: pd.Series) -> dict[str, int]:

@@ -1,6 +1,7 @@
 """For each kind of prediction: from a file's columns to its numbers, targets and classes."""
 
 from collections.abc import Sequence
+from decimal import Decimal
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -166,7 +167,7 @@ def _true_and_predicted(
     predicted = _series("predicted", contents, columns)
     truth = _series("target", contents, columns) if "target" in columns else None
     as_typed = any(request.is_as_typed(own.name) for own in (predicted, truth) if own is not None)
-    stand_in = predicted if truth is None else truth
+    stand_in = predicted.iloc[:0] if truth is None else truth
     true, said = in_one_spelling(stand_in, predicted, as_typed, contents.notes)
     return None if truth is None else true, said
 
@@ -184,7 +185,7 @@ def _in_order(named: list[str], are_columns: bool, wanted: Sequence[str] | None)
     if wanted is not None and set(wanted) == set(named):
         return list(wanted)
     # By number, since a spreadsheet sorts logit_10 before logit_2.
-    return sorted(named, key=int) if are_columns and all(map(str.isdecimal, named)) else named
+    return sorted(named, key=Decimal) if are_columns and all(map(str.isdecimal, named)) else named
 
 
 def _class_names(of_columns: list[str], saved: NDArray[Any] | None, count: int) -> list[str]:

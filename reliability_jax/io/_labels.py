@@ -111,8 +111,9 @@ def in_one_spelling(
     """True and predicted labels that are equal where they mean one class."""
     true, said = spelt(truth), spelt(predicted)
     # Case is forgiven, unless it tells classes apart, as with letters.
-    are_letters = any(len(group[0]) == 1 for group in spellings_in(said))
-    if not as_typed and not are_letters:
+    if letters := [group for group in spellings_in(said) if len(group[0]) == 1]:
+        notes.append(f"{listed(letters[0])} stay apart as labels, since the model predicts each.")
+    elif not as_typed:
         remedy = f"{argument('categorical', truth.name)} keeps them apart."
         changes, remarks = respellings(pd.concat([true, said]), "the labels", remedy)
         true, said = respelt(true, changes), respelt(said, changes)
@@ -120,7 +121,7 @@ def in_one_spelling(
     true_names, said_names = ({_folded(v): v for v in own.unique()} for own in (true, said))
     if len(true_names) == true.nunique() and len(said_names) == said.nunique():
         said = said.map({v: true_names.get(folded, v) for folded, v in said_names.items()})
-    if not set(true) & set(said):
+    if len(true) and not set(true) & set(said):
         raise InputError(
             f"the true labels ({listed(true.unique())}) and the predicted ones "
             f"({listed(said.unique())}) have no value in common: write them one way"

@@ -56,7 +56,7 @@ def levels_in(names: Sequence[str]) -> NDArray[np.float64]:
 
 
 def _reading(texts: list[str], has_sign: bool) -> NDArray[np.float64] | None:
-    numbers = np.array(texts, float)
+    numbers: NDArray[np.float64] = np.array(texts, float)
     if not has_sign and (numbers < 1).all():
         return numbers
     percents = numbers / 100
@@ -64,7 +64,7 @@ def _reading(texts: list[str], has_sign: bool) -> NDArray[np.float64] | None:
         return percents
     # The point may have been left out, as in q025 and q975, or q5 for the median.
     whole = [text for text in texts if text.isdigit()]
-    decimals = np.array([f"0.{text}" for text in whole], float)
+    decimals: NDArray[np.float64] = np.array([f"0.{text}" for text in whole], float)
     could_be_decimals = whole == texts and _are_levels(decimals)
     lengths = set(map(len, whole))
     if max(lengths, default=0) > 2:

@@ -201,7 +201,8 @@ def _rows_kept(
     if kind in ("predicted", POINTS):  # in an array of text, a gap is an empty string
         for role in {kind, "target"} & set(columns):
             if columns[role].dtype.kind == "U":
-                columns[role] = np.where(columns[role] == "", None, columns[role].astype(object))
+                columns[role] = columns[role].astype(object)
+                columns[role][columns[role] == ""] = None
     keep: NDArray[np.bool_] = pd.notna(columns.get("target", np.zeros(len(columns[kind]))))
     if not keep.all():
         notes.append(f"Left out {(~keep).sum():,} rows, as their target is missing.")

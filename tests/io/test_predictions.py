@@ -381,3 +381,6 @@ def test_a_label_in_another_case_is_the_same_class_and_is_said_to_be(read, names
 def test_letters_that_the_model_tells_apart_stay_apart(read):
     assert read("conf,pred,y\n.9,a,a\n.9,A,a\n.9,A,A").y.tolist() == [1, 0, 1]
     assert read("pred,y\nab,ab\nab,Ab", categorical="y").classes == ("Ab", "ab")
+    unlabelled = read("pred\nab\nAb\nab\ncd", labelled=None)
+    assert unlabelled.classes == ("ab", "cd")
+    assert "'Ab' (1) as 'ab'" in str(unlabelled.notes)
