@@ -9,6 +9,8 @@ import numpy as np
 from jax import lax
 from jax.scipy.special import ndtr, ndtri
 
+from reliability_jax._numerics.fusions import sum_of
+
 _REACH = 5.0  # in normal scores
 _SMOOTH_NODES, _STEP_NODES = 48, 512
 
@@ -29,9 +31,9 @@ def of_draws(
         values, shares = lax.sort((values, shares), dimension=values.ndim - 2)
         below = jnp.cumsum(shares, axis=-2)[..., :-1, :]  # type: ignore[assignment]
     # Gaps between neighbours are never negative, so a large common part does not cancel.
-    half_spread = jnp.sum(jnp.diff(values, axis=-2) * below * (1 - below), axis=-2)
+    half_spread = sum_of(jnp.diff(values, axis=-2) * below * (1 - below), axis=-2)
     values, shares, targets = jnp.broadcast_arrays(values, shares, y[..., None, :])
-    error = jnp.sum(shares * abs(values - targets), axis=-2)
+    error = sum_of(shares * abs(values - targets), axis=-2)
     return error - spread_factor * jnp.broadcast_to(half_spread, y.shape)
 
 
@@ -54,14 +56,14 @@ def of_normals(
             jnp.roll(x, shift, axis=-2) for x in (loc, variance, shares)
         )
         distances = mean_distance(loc - other_loc, jnp.sqrt(variance + other_variance))
-        total = jnp.sum(shares * other_shares * distances, axis=-2)
+        total = sum_of(shares * other_shares * distances, axis=-2)
         return jnp.where(2 * shift % count == 0, total / 2, total)
 
     half_spread = lax.fori_loop(
         0, count // 2 + 1, lambda shift, total: total + pairs(shift), jnp.zeros_like(loc[..., 0, :])
     )
     loc, scale, shares, targets = jnp.broadcast_arrays(loc, variance**0.5, shares, y[..., None, :])
-    error = jnp.sum(shares * mean_distance(targets - loc, scale), axis=-2)
+    error = sum_of(shares * mean_distance(targets - loc, scale), axis=-2)
     return error - jnp.broadcast_to(half_spread, y.shape)
 
 

@@ -14,6 +14,8 @@ from reliability_jax._numerics.typed import PyTree
 P = ParamSpec("P")
 T = TypeVar("T")
 Change: TypeAlias = Callable[[Equation], Equation]
+# From the operations of one program to those that replace them.
+Pass: TypeAlias = Callable[[list[Equation]], list[Equation]]
 Context: TypeAlias = Callable[[], AbstractContextManager[object]]
 # From an operation, its operands and its results to the results that the program goes on with.
 After: TypeAlias = Callable[[Equation, list[jax.Array], list[jax.Array]], list[jax.Array]]
@@ -29,9 +31,11 @@ def edited(
     *,
     rules: bool = True,
     spared: tuple[str, ...] = (),
+    then: Pass = list,
 ) -> Callable[P, T]:
     """`fn`, traced within `context`, with `change` applied to each operation.
 
+    `then` sees the changed operations of each program together, and may add to them.
     Custom derivatives are traced only when one is asked for. With `rules`, they are edited then.
     The operations named in `spared` stay as they are, with all that is inside them.
     """
@@ -45,7 +49,7 @@ def edited(
                 found.append(fn(*args, **options))
             return list(filter(_is_traced, jax.tree.leaves(found)))
 
-        program = _rewriter(change, context, rules, spared)(jax.make_jaxpr(traced_results)())
+        program = _rewriter(change, context, rules, spared, then)(jax.make_jaxpr(traced_results)())
         results = iter(core.jaxpr_as_fun(program)())
         whole: T = jax.tree.map(lambda x: next(results) if _is_traced(x) else x, found.pop())
         return whole
@@ -89,7 +93,7 @@ def _is_traced(leaf: object) -> bool:
 
 
 def _rewriter(
-    change: Change, context: Context, rules: bool, spared: tuple[str, ...]
+    change: Change, context: Context, rules: bool, spared: tuple[str, ...], then: Pass
 ) -> Callable[[PyTree], PyTree]:
     """For programs and tuples of them. What it leaves alone stays the same object."""
 
@@ -104,8 +108,8 @@ def _rewriter(
         if not isinstance(old, core.Jaxpr):
             inner = of_program(old.jaxpr)
             return old if inner is old.jaxpr else old.replace(jaxpr=inner)
-        new = [of_equation(equation) for equation in old.eqns]
-        return old if _same(new, old.eqns) else old.replace(eqns=new)
+        new = then([of_equation(equation) for equation in old.eqns])
+        return old if len(new) == len(old.eqns) and _same(new, old.eqns) else old.replace(eqns=new)
 
     def of_equation(old: Equation) -> Equation:
         if old.primitive.name in spared:
@@ -124,7 +128,8 @@ def _rewriter(
                 return of_value(old.call_wrapped(*zeros))
 
         # A backward pass is a function of arrays. The other rules return their programs.
-        rule = edited(old.call_wrapped, change, context) if name == "bwd" else traced_rule
+        backward = edited(old.call_wrapped, change, context, then=then)
+        rule = backward if name == "bwd" else traced_rule
         return linear_util.wrap_init(rule, debug_info=old.debug_info)
 
     return of_value

@@ -12,6 +12,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.lapack import without_hang
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.svd import WELL_RESOLVED, scaled_svd
@@ -133,18 +134,18 @@ def _differentiated_as(dense: Callable[..., T]) -> Callable[[Callable[..., T]], 
 def _dense_traces(gram: Gram, ridge: jax.Array, weight: jax.Array) -> tuple[jax.Array, jax.Array]:
     inverse = gram.solve(ridge, jnp.eye(len(weight), dtype=weight.dtype))
     sandwich = gram.solve(ridge, gram.solve(ridge, matmul(gram.core.T, gram.core)).T)
-    return jnp.sum(weight * sandwich), jnp.sum(weight * inverse)
+    return sum_of(weight * sandwich), sum_of(weight * inverse)
 
 
 @_differentiated_as(_dense_traces)
 def traces(gram: Gram, ridge: jax.Array, weight: jax.Array) -> tuple[jax.Array, jax.Array]:
     """tr(W G M'M G) and tr(W G) within the rank, for G = (M'M + ridge I)^-1 and symmetric W."""
     gains, diagonal = gram.gains(ridge), jnp.diagonal(weight)
-    return jnp.sum(diagonal * (gram.values * gains) ** 2), jnp.sum(diagonal * gains)
+    return sum_of(diagonal * (gram.values * gains) ** 2), sum_of(diagonal * gains)
 
 
 def _dense_row_forms(gram: Gram, ridge: jax.Array, rows: jax.Array) -> jax.Array:
-    return jnp.sum(rows * gram.solve(ridge, rows), axis=-1)
+    return sum_of(rows * gram.solve(ridge, rows), axis=-1)
 
 
 @_differentiated_as(_dense_row_forms)

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.linalg import matmul
 
 _MOST_SWEEPS = 60  # about ten are needed
@@ -63,7 +64,7 @@ def _negligible(X: jax.Array) -> float:
 
 def _reflected(vectors: jax.Array, mirror: jax.Array) -> jax.Array:
     """Each row, in the plane normal to `mirror`, whose squared length is 2, or 0 for no change."""
-    return vectors - jnp.sum(vectors * mirror[None], axis=1, keepdims=True) * mirror[None]
+    return vectors - sum_of(vectors * mirror[None], axis=1, keepdims=True) * mirror[None]
 
 
 def _orthogonalised(R: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
@@ -77,7 +78,7 @@ def _orthogonalised(R: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
 
     def rotate(_: jax.Array, now: _Pairs) -> _Pairs:
         x, y = now.rows[..., :d]
-        xx, yy, xy = (jnp.sum(a * b, axis=1, keepdims=True) for a, b in ((x, x), (y, y), (x, y)))
+        xx, yy, xy = (sum_of(a * b, axis=1, keepdims=True) for a, b in ((x, x), (y, y), (x, y)))
         empty = jnp.minimum(xx, yy) < _negligible(R)
         cosine = jnp.where(empty, 0, abs(xy) / (jnp.sqrt(xx) * jnp.sqrt(yy)))
         gap = (yy - xx) / 2

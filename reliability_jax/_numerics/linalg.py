@@ -7,8 +7,9 @@ from typing import ParamSpec, TypeVar
 import jax
 import jax.numpy as jnp
 import jax.scipy.linalg
+import numpy as np
 
-from reliability_jax._numerics import editing, lapack
+from reliability_jax._numerics import editing, fusions, lapack
 from reliability_jax._numerics.programs import Equation
 from reliability_jax._numerics.typed import jit
 
@@ -17,18 +18,22 @@ T = TypeVar("T")
 
 _POWER_STEPS = 12
 
-# An accelerator's default would round the factors to about three digits.
-matmul = partial(jnp.matmul, precision=jax.lax.Precision.HIGHEST)
-# The same for products that others wrote.
+# For products that others wrote.
 full_precision = partial(jax.default_matmul_precision, "highest")
 
 
+def matmul(left: jax.Array | np.ndarray, right: jax.Array | np.ndarray) -> jax.Array:
+    """left @ right. An accelerator's default would round the factors to about three digits."""
+    product = jnp.matmul(left, right, precision=jax.lax.Precision.HIGHEST)
+    return fusions.multiplied(product, left.shape[-1])
+
+
 def guarded(fn: Callable[P, T]) -> Callable[P, T]:
-    """`fn` and its derivatives, with full precision and with no LAPACK call that can hang.
+    """`fn` and its derivatives, with full precision, fences, and no LAPACK call that can hang.
 
     It is for code that others wrote: a model, a kernel, a sampler. It traces `fn`: use it in `jit`.
     """
-    return editing.edited(fn, _guarded_operation, full_precision)
+    return editing.edited(fn, _guarded_operation, full_precision, then=fusions.with_fences)
 
 
 def _guarded_operation(equation: Equation) -> Equation:

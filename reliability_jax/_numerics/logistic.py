@@ -5,6 +5,7 @@ import jax.numpy as jnp
 
 from reliability_jax._numerics import weighted
 from reliability_jax._numerics.extended import spoiled_by
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.newton import minimise_convex
 
@@ -29,7 +30,7 @@ def fit_logistic(
     def loss(theta: jax.Array) -> jax.Array:
         logits = matmul(theta[1:], standard) + theta[0]
         fits = targets * jax.nn.log_sigmoid(logits) + (1 - targets) * jax.nn.log_sigmoid(-logits)
-        return jnp.sum(penalty * theta[1:] ** 2) / 2 - jnp.sum(weights * fits)
+        return sum_of(penalty * theta[1:] ** 2) / 2 - sum_of(weights * fits)
 
     found = minimise_convex(loss, jnp.zeros(len(columns) + 1, X.dtype))
     theta = spoiled_by(found.x, loss(found.x))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.scipy.sparse.linalg import cg
 
+from reliability_jax._numerics.fusions import fenced
 from reliability_jax._numerics.linalg import cholesky, cholesky_solve, matmul
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.pytree import select
@@ -48,6 +49,7 @@ def implicit_minimum(f: Objective, x: jax.Array) -> jax.Array:
     return implicit_solution(jax.grad(f), x, lambda times, y: _solve(times, y)[0])
 
 
+@fenced
 def hessian(f: Objective, x: jax.Array) -> jax.Array:
     """The dense Hessian, a bounded number of columns at a time."""
     return _matrix(jax.linearize(jax.grad(f), x)[1], x)

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import optax
 from jax import lax
 
+from reliability_jax._numerics.fusions import fenced
 from reliability_jax._numerics.newton import NEWTON_STEPS, Minimum, Objective, newton, rounding
 from reliability_jax._numerics.pytree import all_finite, select
 from reliability_jax._numerics.typed import PyTree
@@ -33,6 +34,7 @@ class _Descent(NamedTuple):
     lowest: jax.Array
 
 
+@fenced
 def minimise(f: Objective, x: jax.Array, steps: int, optimizer: Optimizer | None = None) -> Minimum:
     """L-BFGS for at most `steps`, finished by Newton's method; or `steps` of an optax optimiser.
 

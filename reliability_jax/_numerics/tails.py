@@ -14,6 +14,7 @@ from jax.scipy.special import erfc
 
 from reliability_jax._numerics import counts
 from reliability_jax._numerics.counts import Positive
+from reliability_jax._numerics.fusions import sum_of
 
 FAR = 5  # standard deviations, from which a normal's tail needs formulas of its own
 
@@ -45,7 +46,7 @@ def log_gamma_tail(shape: jax.Array, x: Positive) -> jax.Array:
     nodes, weights = np.polynomial.legendre.leggauss(info.bits)
     u = reach[..., None] * ((nodes + 1) / 2).astype(shape.dtype)
     heights = jnp.exp(gap[..., None] * u - x.value[..., None] * (jnp.expm1(u) - u))
-    area = abs(reach) * jnp.sum((weights / 2).astype(shape.dtype) * heights, axis=-1)
+    area = abs(reach) * sum_of((weights / 2).astype(shape.dtype) * heights, axis=-1)
     return counts.poisson(shape, x) + jnp.log(jnp.where(is_lower, 1 + x.value * area, shape * area))
 
 

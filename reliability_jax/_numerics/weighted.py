@@ -6,6 +6,7 @@ import numpy as np
 from jax import lax
 
 from reliability_jax._numerics.allowed import check_choice, checked_count
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.typed import jit
 
 _BLOCK = 256
@@ -22,7 +23,7 @@ def shown(values: jax.Array, weights: jax.Array, stand_in: float = 0) -> jax.Arr
 def mean(values: jax.Array, weights: jax.Array) -> jax.Array:
     """Along the last axis."""
     values, weights = jnp.broadcast_arrays(values, weights)
-    return jnp.sum(weights * shown(values, weights), axis=-1) / weights.sum(axis=-1)
+    return sum_of(weights * shown(values, weights), axis=-1) / weights.sum(axis=-1)
 
 
 def ratio(total: jax.Array, weight: jax.Array) -> jax.Array:

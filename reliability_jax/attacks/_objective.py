@@ -11,6 +11,7 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extremes import largest
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.rows import checked_labels
 from reliability_jax.attacks._threat import Threat, per_row
 from reliability_jax.predictive import Categorical, Predictive, logits_of
@@ -103,7 +104,7 @@ class Objective(NamedTuple):
         else:
             is_label = self.y.max(axis=1) == 1
             value, fooled = self._on_labels(logits, self.y.argmax(axis=1))
-            soft = -jnp.sum(self.y * jax.nn.log_softmax(logits), axis=1, where=self.y > 0)
+            soft = -sum_of(jnp.where(self.y > 0, self.y * jax.nn.log_softmax(logits), 0), axis=1)
             value, fooled = jnp.where(is_label, value, soft), is_label & fooled
         return Found(x, -value if self.targeted else value, fooled)
 

@@ -9,6 +9,7 @@ from jax import lax
 from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.images import checked_layout, checked_pixels
 from reliability_jax._numerics.typed import jit
 from reliability_jax.augment._chain import Batch, OutputsFn, Y
@@ -72,7 +73,7 @@ def jensen_shannon(logits: Numbers) -> jax.Array:
         raise InputError(f"logits must be (..., views, rows, classes), not {each.probs.shape}")
     logs = jnp.maximum(each.log_probs, jnp.finfo(each.probs.dtype).min)
     mean = jax.nn.logmeanexp(logs, axis=-3, keepdims=True)
-    return jnp.sum(each.probs * (logs - mean), axis=-1).mean(axis=-2)
+    return sum_of(each.probs * (logs - mean), axis=-1).mean(axis=-2)
 
 
 @jit(static_argnums=(3, 4, 5))
@@ -91,7 +92,7 @@ def _mixtures(
     chains = lax.fori_loop(0, depth, extend, chains).reshape(width, views, *images.shape)
     weights = jax.random.exponential(chain_key, (width, views, len(x), 1, 1, 1), x.dtype) + 1e-30
     own = jax.random.uniform(own_key, weights.shape[1:], x.dtype)
-    mixed = own * images[None] + (1 - own) * (weights * chains).sum(axis=0) / weights.sum(axis=0)
+    mixed = own * images[None] + (1 - own) * sum_of(weights * chains, 0) / weights.sum(axis=0)
     return jnp.clip(mixed, 0, 1).reshape(views, *x.shape)
 
 

@@ -12,6 +12,7 @@ from reliability_jax import predictive as kinds
 from reliability_jax._errors import InputError, MissingMethod
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, Shape
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.pytree import pytree, set_fields
 from reliability_jax._numerics.rows import checked_labels
@@ -106,7 +107,7 @@ class Likelihood:
         def of_component(moves: jax.Array) -> jax.Array:
             """The others stay put, and add a constant to the score."""
             scores = scores_at(out, jnp.where(moves[None], targets, one.mean))
-            scores -= jnp.sum(weights * scores, axis=0, keepdims=True)
+            scores -= sum_of(weights * scores, axis=0, keepdims=True)
             return matmul(scores.T, weights * scores)
 
         each = jnp.eye(targets[0].size, dtype=bool).reshape(-1, *one.event_shape)
@@ -358,9 +359,7 @@ class Categorical(Likelihood):
         """For probabilities, minus the cross-entropy."""
         if y.ndim == 1:
             y = jnp.where(y[:, None] < 0, jnp.nan, jax.nn.one_hot(y, out.shape[1], dtype=out.dtype))
-        # The `where` changes nothing. It keeps XLA from a fusion that goes wrong under a large
-        # vmap: see "A wrong sum of products" in docs/hardware.md.
-        return jnp.where(y < 0, 0, y * jax.nn.log_softmax(out)).sum(axis=1)
+        return sum_of(y * jax.nn.log_softmax(out), axis=1)
 
     def checked_targets(self, name: str, y: jax.Array, out: jax.ShapeDtypeStruct) -> jax.Array:
         """Labels or probabilities."""

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.flatten_util import ravel_pytree
 
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.linalg import eigh, guarded, matmul
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.pytree import pytree
@@ -107,5 +108,5 @@ def _nystrom(subspace: jax.Array, probes: jax.Array, products: jax.Array) -> Low
     tall, square = jnp.linalg.qr(root.T)
     left, singular, _ = jnp.linalg.svd(square)
     # The approximation is exact within the subspace, so the probes lose nothing by avoiding it.
-    missed = (jnp.sum(probes * probed) - jnp.sum(matmul(probes, root.T) ** 2)) / len(probes)
+    missed = (sum_of(probes * probed) - jnp.sum(matmul(probes, root.T) ** 2)) / len(probes)
     return LowRank(singular**2, matmul(tall, left).T, abs(missed) + rounding.sum() * floor * least)

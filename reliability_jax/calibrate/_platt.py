@@ -7,6 +7,7 @@ import jax.numpy as jnp
 
 from reliability_jax._numerics import weighted
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.logistic import fit_logistic
 from reliability_jax._numerics.pytree import pytree
 from reliability_jax.calibrate._one_against_rest import OneAgainstRest, fit_curves, log_odds
@@ -38,7 +39,7 @@ class Platt(OneAgainstRest):
         # Two different values are needed to tell 0 from 1.
         lone, middle = lowest >= highest, jnp.where(lowest == highest, lowest, 0)
         lowest, highest = jnp.where(lone, middle - 1, lowest), jnp.where(lone, middle + 1, highest)
-        ones, zeros = jnp.sum(weights * outcomes), jnp.sum(weights * (1 - outcomes))
+        ones, zeros = sum_of(weights * outcomes), sum_of(weights * (1 - outcomes))
         targets = jnp.where(outcomes == 1, (ones + 1) / (ones + 2), 1 / (zeros + 2))
         inputs = _finite(scores, lowest, highest)[:, None]
         centre, slope, offset, ok = fit_logistic(inputs, targets, weights, 0)

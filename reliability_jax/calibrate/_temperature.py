@@ -8,6 +8,7 @@ from jax import lax
 
 from reliability_jax._numerics import weighted
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.maps import map_in_cache
 from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.roots import increasing_root
@@ -85,7 +86,7 @@ def _fit(predictive: Predictive, y: jax.Array, weights: jax.Array) -> Temperatur
             gaps = top[:, None] - logs
             gaps = jnp.where(gaps < huge, gaps, huge)
             odds = jnp.exp(-gaps * jnp.exp(-log_temperature))
-            return weighted.ratio(jnp.sum(odds * gaps, axis=1), odds.sum(axis=1))
+            return weighted.ratio(sum_of(odds * gaps, axis=1), odds.sum(axis=1))
 
         return weighted.mean(map_in_cache(of_rows, logs, top), weights)
 

@@ -8,6 +8,7 @@ from jax.scipy.stats import bernoulli
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import spoiled_by
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.fit import Draws, Fit
@@ -101,7 +102,7 @@ def _predict(fit: BetaPosterior, rows: int) -> Categorical:
     counts = jnp.repeat(jnp.stack([fit.b, fit.a], axis=-1)[..., None, :], rows, axis=-2)
     total = counts.sum(axis=-1, keepdims=True)
     # The mutual information between the flip and the chance.
-    gain = jnp.sum(counts / total * (_excess(counts) - _excess(total)), axis=-1)
+    gain = sum_of(counts / total * (_excess(counts) - _excess(total)), axis=-1)
     return Categorical(probs=counts / total, epistemic_entropy=jnp.maximum(gain, 0))
 
 

@@ -8,6 +8,7 @@ from jax import lax
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.fusions import fenced
 from reliability_jax._numerics.gram import factorise
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.roots import implicit_root, positive_root
@@ -59,6 +60,7 @@ def _fit(X: jax.Array, y: jax.Array, known_noise: jax.Array | None) -> LinearPos
     return replace(best, ok=best.ok & inside & jnp.isfinite(best.log_evidence))
 
 
+@fenced
 def _best_ridge(
     left: jax.Array, values: jax.Array, y: jax.Array, known_noise: jax.Array | None
 ) -> tuple[jax.Array, jax.Array]:

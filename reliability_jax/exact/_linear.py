@@ -11,6 +11,7 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import product, quotient
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.gram import Gram, factorise, log_det
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.maps import map_axes
@@ -201,7 +202,7 @@ def _covariance(fit: LinearPosterior) -> jax.Array:
 def _predict(fit: LinearPosterior, X: jax.Array) -> Normal:
     gram = fit._gram
     coordinates = matmul(X, gram.basis)
-    spanned = jnp.sum(coordinates * gram.solve(fit.ridge, coordinates), axis=-1)
+    spanned = sum_of(coordinates * gram.solve(fit.ridge, coordinates), axis=-1)
     unspanned = quotient(gram.null_square(X), fit.ridge)
     leverage = spanned + unspanned
     return Normal(

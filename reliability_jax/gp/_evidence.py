@@ -12,6 +12,7 @@ from jax.flatten_util import ravel_pytree
 from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.fusions import fenced
 from reliability_jax._numerics.gradients import refusing_gradient
 from reliability_jax._numerics.newton import implicit_minimum
 from reliability_jax._numerics.optimise import lbfgs
@@ -133,7 +134,7 @@ def _search(
     def loss(logs: jax.Array) -> jax.Array:
         return jnp.sum((logs / width) ** 2) / 2 - fit(logs).log_evidence
 
-    logs, taken = lbfgs(loss, zeros, steps, tolerance)
+    logs, taken = fenced(lbfgs)(loss, zeros, steps, tolerance)
     best = fit(logs if start.noise_std is None else implicit_minimum(loss, logs))
     # The search skips steps that are not finite, and would seem to have started at the optimum.
     slope = jax.grad(lambda logs: variances(scaled(logs).kernel, data[0][:1])[0])(zeros)

@@ -12,6 +12,7 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import safe_sqrt
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.gradients import refusing_gradient
 from reliability_jax._numerics.linalg import (
     cholesky,
@@ -199,7 +200,7 @@ def _(primals: Pair, tangents: Pair) -> Pair:
     (covariance, y), factor = primals, cholesky(primals[0])
     weights, root = cholesky_solve(factor, y), lower_inverse(factor)
     slopes = (jnp.outer(weights, weights) - matmul(root.T, root)) / 2
-    change = jnp.sum(slopes * tangents[0]) - jnp.sum(weights * tangents[1])
+    change = sum_of(slopes * tangents[0]) - sum_of(weights * tangents[1])
     return _log_normal(covariance, y), change
 
 

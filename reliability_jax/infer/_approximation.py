@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from reliability_jax._numerics.extremes import largest
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.newton import DENSE_LIMIT
 from reliability_jax.fit import Judged
 from reliability_jax.infer import _pareto
@@ -102,8 +103,8 @@ class _Moments(NamedTuple):
 
     @classmethod
     def of(cls, values: jax.Array, weights: jax.Array) -> "_Moments":
-        mean = jnp.sum(weights * values)
+        mean = sum_of(weights * values)
         squares = (values - mean) ** 2
-        variance = jnp.sum(weights * squares)
+        variance = sum_of(weights * squares)
         parts = weights * (values - mean), weights * (squares / variance - 1) / 2
         return cls(mean, jnp.sqrt(variance), *parts)

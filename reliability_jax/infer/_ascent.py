@@ -10,6 +10,7 @@ from jax import lax
 from jax.flatten_util import ravel_pytree
 
 from reliability_jax._numerics.extremes import largest
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.keys import scan_keys
 from reliability_jax._numerics.optimise import update
 from reliability_jax._numerics.typed import PyTree
@@ -110,7 +111,7 @@ def newton_distance(key: jax.Array, bound: Bound, free: PyTree, draws: int) -> j
 
     def add(total: jax.Array, key: jax.Array, _: None) -> tuple[jax.Array, None]:
         change = jax.jvp(lambda flat: gradient(key, flat), (flat,), (direction,))[1]
-        return total - jnp.sum(direction * change) / _CURVATURE_DRAWS, None
+        return total - sum_of(direction * change) / _CURVATURE_DRAWS, None
 
     keys = jax.random.split(curve_key, _CURVATURE_DRAWS)
     curvature = scan_keys(add, jnp.zeros_like(length), keys, None)[0]

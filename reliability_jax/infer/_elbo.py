@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from reliability_jax._numerics import checks
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.linalg import guarded
 from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.typed import jit
@@ -86,7 +87,7 @@ def estimate(
         return jnp.mean(log_p - log_q)
     ratios = log_p - lax.stop_gradient(log_q)
     advantage = lax.stop_gradient(ratios - ratios.mean())
-    return ratios.mean() + jnp.sum(advantage * (log_q - lax.stop_gradient(log_q))) / (draws - 1)
+    return ratios.mean() + sum_of(advantage * (log_q - lax.stop_gradient(log_q))) / (draws - 1)
 
 
 @jit(static_argnums=(3, 4))

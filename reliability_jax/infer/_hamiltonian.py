@@ -12,6 +12,7 @@ from jax import lax
 
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, checked_count
+from reliability_jax._numerics.fusions import fenced
 from reliability_jax._numerics.gradients import without_gradient
 from reliability_jax._numerics.keys import unchecked
 from reliability_jax._numerics.lapack import without_hang
@@ -252,5 +253,6 @@ def _run(
         return vectors, last.record, last.tuning.step_size.astype(joint.dtype)
 
     with jax.numpy_rank_promotion("allow"), full_precision(), unchecked(key) as words:
-        vectors, record, step_size = jax.vmap(chain)(jax.random.split(words, chains), positions)
+        keys = jax.random.split(words, chains)
+        vectors, record, step_size = jax.vmap(fenced(chain))(keys, positions)
     return sampled(joint, vectors), record, step_size

@@ -14,6 +14,7 @@ from jax import lax
 from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, checked_count, checked_scalar
+from reliability_jax._numerics.fusions import fenced
 from reliability_jax._numerics.gradients import without_gradient
 from reliability_jax._numerics.keys import scan_keys
 from reliability_jax._numerics.newton import DENSE_LIMIT
@@ -209,7 +210,7 @@ def _run(
     friction: jax.Array | None,
     plan: _Plan,
 ) -> tuple[SampledPosterior, jax.Array]:
-    chain = partial(_chain, joint, step_size, heat, friction, plan)
+    chain = fenced(partial(_chain, joint, step_size, heat, friction, plan))
     vectors, first = jax.vmap(chain)(jax.random.split(key, len(gaussians.loc)), gaussians)
     return sampled(joint, vectors), first
 

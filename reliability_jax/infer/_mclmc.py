@@ -12,6 +12,7 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, checked_count
 from reliability_jax._numerics.extremes import largest
+from reliability_jax._numerics.fusions import fenced
 from reliability_jax._numerics.gradients import without_gradient
 from reliability_jax._numerics.keys import unchecked
 from reliability_jax._numerics.linalg import full_precision
@@ -173,5 +174,6 @@ def _run(
         return vectors, _Record(failed.sum(), *figures)
 
     with jax.numpy_rank_promotion("allow"), full_precision(), unchecked(key) as words:
-        vectors, record = jax.vmap(chain)(jax.random.split(words, len(gaussians.loc)), gaussians)
+        keys = jax.random.split(words, len(gaussians.loc))
+        vectors, record = jax.vmap(fenced(chain))(keys, gaussians)
     return sampled(joint, vectors), record

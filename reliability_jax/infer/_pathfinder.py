@@ -12,6 +12,7 @@ from jax import lax
 
 from reliability_jax._errors import InputError
 from reliability_jax._numerics.checks import checked_count
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.gradients import without_gradient
 from reliability_jax._numerics.linalg import guarded, matmul, plain_cholesky
 from reliability_jax._numerics.maps import map_bounded
@@ -111,7 +112,7 @@ class _Curvature(NamedTuple):
     def learn(self, move: jax.Array, change: jax.Array) -> "_Curvature":
         """With one more step, if the function curved upwards along it."""
         along, old = matmul(move, change), self.diagonal
-        size = jnp.sum(old * change**2) / along
+        size = sum_of(old * change**2) / along
         diagonal = 1 / (
             size / old * (1 - move**2 / old / jnp.sum(move**2 / old)) + change**2 / along
         )

@@ -12,6 +12,7 @@ from jax.scipy.special import logsumexp
 from reliability_jax._numerics import checks, student_t
 from reliability_jax._numerics.checks import DType, Shape
 from reliability_jax._numerics.extended import safe_log
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.linalg import lower_solve, matmul, plain_cholesky
 from reliability_jax._numerics.pytree import pytree, static
 from reliability_jax.joint._densities.tails import tails
@@ -147,7 +148,7 @@ def cdf(fn: dist.Distribution, y: jax.Array) -> jax.Array:
     """P(Y <= y) on the whole line. It raises NotImplementedError where NumPyro has none."""
     law: Any = unwrapped(fn)
     if isinstance(law, MIXTURES):
-        return jnp.sum(jnp.exp(log_shares(law)) * _of_components(cdf, law, y), axis=-1)
+        return sum_of(jnp.exp(log_shares(law)) * _of_components(cdf, law, y), axis=-1)
     (low, high), is_discrete = _ends(law), law.support.is_discrete
     y = jnp.floor(y) if is_discrete else y
     under, over = y < low if is_discrete else y <= low, y >= high

@@ -9,6 +9,7 @@ from reliability_jax._numerics import weighted
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import safe_sqrt, spoiled_by
 from reliability_jax._numerics.extremes import largest
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.weighted import binned, checked_binning
 from reliability_jax.metrics._confidence import over_outcomes
@@ -166,7 +167,7 @@ def _squared_gap(
     pairs = mass**2 - mass_square
     lone = pairs <= 8 * jnp.finfo(mass.dtype).eps * mass_square
     squares = jnp.where(lone, 0, (gap**2 - gap_square) / jnp.where(lone, 1, pairs))
-    return jnp.sum(mass * squares) / weights.sum()
+    return sum_of(mass * squares) / weights.sum()
 
 
 def _curve(

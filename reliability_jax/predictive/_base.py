@@ -11,6 +11,7 @@ import numpy as np
 from reliability_jax._errors import InputError, MissingMethod
 from reliability_jax._numerics import checks, crps
 from reliability_jax._numerics.checks import DType, Numbers, Shape
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.pytree import require_pytree, set_fields
 from reliability_jax._numerics.rows import event_axes, shape_with_targets
 from reliability_jax._numerics.typed import map_leaves
@@ -185,7 +186,7 @@ def checked_predictive(predictive: Predictive) -> Predictive:
 
 def entropy(probs: jax.Array, log_probs: jax.Array) -> jax.Array:
     """-sum(p log p) along the last axis, with 0 log 0 = 0."""
-    return -jnp.sum(probs * jnp.where(probs == 0, 0, log_probs), axis=-1)
+    return -sum_of(probs * jnp.where(probs == 0, 0, log_probs), axis=-1)
 
 
 def dtype_of(predictive: Predictive) -> DType:

@@ -11,6 +11,7 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks, crps
 from reliability_jax._numerics.checks import Numbers, Shape, checked
 from reliability_jax._numerics.extremes import largest, smallest
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.pytree import pytree, set_fields, without_checks
 from reliability_jax._numerics.roots import first_reaching, implicit_solution, increasing_root
 from reliability_jax._numerics.rows import shape_with_targets
@@ -234,7 +235,7 @@ class Mixture(Predictive):
     def _weighted_sum(self, values: jax.Array) -> jax.Array:
         """Of `(..., draws, rows)`. A member with no weight counts for nothing, even if infinite."""
         weights = jnp.broadcast_to(jnp.exp(self.log_weights)[..., None], values.shape)
-        return jnp.sum(weights * jnp.where(weights == 0, 0, values), axis=-2)
+        return sum_of(weights * jnp.where(weights == 0, 0, values), axis=-2)
 
     @jit
     def _log_average(self, logs: jax.Array) -> jax.Array:

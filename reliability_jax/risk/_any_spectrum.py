@@ -15,6 +15,7 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, whole_numbers
 from reliability_jax._numerics.extended import product, quotient, spoiled_by
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.maps import largest_in_batch, map_chunks
 from reliability_jax._numerics.memory import for_device, on_cpu
 from reliability_jax._numerics.pytree import pytree, static
@@ -133,14 +134,14 @@ def _parts(population: Population, means: Means, ridge: jax.Array, infinite: jax
     spectrum, theta, ood_cov, ood_theta = population
 
     def variance_for(diagonal: jax.Array) -> jax.Array:
-        finite = jnp.sum(diagonal * means.variance)
+        finite = sum_of(diagonal * means.variance)
         return product(finite, jnp.where(infinite, jnp.inf, 1).astype(finite.dtype))
 
     def terms_for(diagonal: jax.Array) -> Terms:
-        spanned = quotient(jnp.sum(diagonal * means.uncertainty), means.divisor)
+        spanned = quotient(sum_of(diagonal * means.uncertainty), means.divisor)
         unspanned = quotient(jnp.sum(jnp.where(spectrum + ridge == 0, diagonal, 0)), ridge)
         uncertainty = jnp.where(infinite & (spanned > 0), jnp.inf, spanned) + unspanned
-        return Terms(jnp.sum(diagonal * means.bias), variance_for(diagonal), uncertainty)
+        return Terms(sum_of(diagonal * means.bias), variance_for(diagonal), uncertainty)
 
     one = jnp.ones_like(ridge)
     parts = Parts(means.fitted, terms_for(one), terms_for(spectrum))

@@ -11,6 +11,7 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import product, quotient
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.gram import Gram, factorise, traces
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.maps import map_axes
@@ -157,7 +158,7 @@ def _terms_for(
 
     moved_basis = times_moment(gram.basis.T, moment)
     weight, cross = matmul(moved_basis, gram.basis), matmul(moved_basis, missed)
-    missed_bias = jnp.sum(missed * times_moment(missed, moment))
+    missed_bias = sum_of(missed * times_moment(missed, moment))
     trace = moment_diagonal(moment, d).sum()
     null_trace = trace - jnp.trace(weight)
     # What is left at the level of rounding would become +inf at ridge 0.
@@ -166,7 +167,7 @@ def _terms_for(
 
     def general_terms(ridge: jax.Array, shrunk: jax.Array) -> Terms:
         variance, spanned = traces(gram, ridge, weight)
-        bias = missed_bias + jnp.sum(shrunk * (2 * cross + matmul(shrunk, weight)))
+        bias = missed_bias + sum_of(shrunk * (2 * cross + matmul(shrunk, weight)))
         return Terms(bias, variance, spanned + quotient(null_trace, ridge))
 
     return general_terms

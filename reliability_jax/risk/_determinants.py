@@ -17,6 +17,7 @@ import numpy as np
 import scipy.special
 from jax import lax
 
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.typed import map_leaves
 from reliability_jax.risk._means import Blocks, Grid, Means, Signal, joined, summed
@@ -144,7 +145,7 @@ def means(
 
     def coupled_bias(couplings: jax.Array, arc: _Circle, y: jax.Array, at: _Weights) -> jax.Array:
         left, right = _divided_differences(arc, y, plan.ratio, features, at)
-        return jnp.sum(matmul(left, couplings) * right)
+        return sum_of(matmul(left, couplings) * right)
 
     rho, rho_by_signal, rho_by_slack = nodes.total(corrections, weights, by_signal, by_slack)
     coupled = jnp.zeros_like(slack)
@@ -304,7 +305,7 @@ def _correction(circle: _Circle, y: jax.Array, features: _Features, weights: _We
         return matmul(_stacked(weight.conj()).T, power)
 
     whole = round_the_circle(circle.step * weights.whole, first)
-    single = jnp.sum(round_the_circle(weights.single, second) * beta, axis=0)
+    single = sum_of(round_the_circle(weights.single, second) * beta, axis=0)
     pair = round_the_circle(2 * weights.circle, third) * matmul(weights.pair, beta)
     return at_q.missed * (at_t.learned * at_q.missed * pair - single) - whole
 

@@ -15,6 +15,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from reliability_jax._numerics.extended import quotient, safe_sqrt
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.roots import first_reaching, implicit_root
 from reliability_jax._numerics.typed import jit
 
@@ -53,18 +54,18 @@ class Problem(NamedTuple):
     def slack(self, kappa: jax.Array) -> jax.Array:
         """fewer - f, with the terms of f near 1 counted apart so that nothing cancels."""
         large = self.spectrum > jnp.maximum(kappa, 0)
-        rest = jnp.sum(jnp.where(large, kappa, -self.spectrum) * self.gains(kappa))
+        rest = sum_of(jnp.where(large, kappa, -self.spectrum) * self.gains(kappa))
         return self.fewer - self.copies * large.sum() + self.copies * rest
 
     def spread(self, kappa: jax.Array) -> jax.Array:
         """kappa sum s / (s + kappa)^2, which is kappa times the slope of the slack."""
         gains = self.gains(kappa)
-        return self.copies * jnp.sum((kappa * gains) * (self.spectrum * gains))
+        return self.copies * sum_of((kappa * gains) * (self.spectrum * gains))
 
     def slope(self, kappa: jax.Array) -> jax.Array:
         """sum s / (s + kappa)^2."""
         gains = self.gains(kappa)
-        return self.copies * jnp.sum(self.spectrum * gains * gains)
+        return self.copies * sum_of(self.spectrum * gains * gains)
 
 
 class Equivalent(NamedTuple):

@@ -7,6 +7,7 @@ from jax import lax
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import product, quotient
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.typed import jit
 from reliability_jax.risk._any_spectrum import (
@@ -154,7 +155,7 @@ def _weighted_sums(values: jax.Array, weights: jax.Array) -> jax.Array:
     """values @ weights. As sums, an accelerator need not store the values of every penalty."""
 
     def fused(values: jax.Array, weights: jax.Array) -> jax.Array:
-        return jnp.stack([jnp.sum(values * column) for column in weights.T])
+        return jnp.stack([sum_of(values * column) for column in weights.T])
 
     sums: jax.Array = lax.platform_dependent(values, weights, cpu=matmul, default=fused)
     return sums

@@ -13,6 +13,7 @@ import jax.numpy as jnp
 from jax import lax
 
 from reliability_jax._numerics.extended import quotient
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax._numerics.roots import Function, implicit_solution
 from reliability_jax._numerics.typed import map_leaves
@@ -123,7 +124,7 @@ def _start(problem: Problem) -> jax.Array:
     curvature = 1 / (4 / n + quotient(problem.copies * s.sum() * surplus, problem.penalty))
     leverage = problem.copies * jnp.sum(quotient(s, problem.penalty + curvature * s))
     growth = 1 + jnp.log1p(leverage / 4)
-    signal = problem.signal * jnp.sum(s * problem.energy)
+    signal = problem.signal * sum_of(s * problem.energy)
     slope, _ = ROUGH_SIGMOID.blurred_slopes(jnp.zeros_like(signal), signal)
     start = jnp.log(jnp.stack([curvature, 4 * slope * growth, 2 * lax.rsqrt(n) * growth]))
     return jnp.where(problem.has_no_fit, jnp.nan, start)
@@ -137,9 +138,9 @@ def _law(problem: Problem, unknowns: jax.Array) -> Law:
     learned, carried = s * inverse, s * problem.energy
     total = carried.sum()
     shares = carried / jnp.where(total == 0, 1, total)
-    mean, signal = jnp.sum(shares * learned), problem.signal * total
+    mean, signal = sum_of(shares * learned), problem.signal * total
     # The fitted logit is a multiple of the true one, plus an independent part of this variance.
-    astray = gain**2 * signal * jnp.sum(shares * (learned - mean) ** 2)
+    astray = gain**2 * signal * sum_of(shares * (learned - mean) ** 2)
     squares = jnp.sum(learned**2)
     astray += noise**2 * copies * squares
     # Close to underflow, some of the squares have been lost.
@@ -153,9 +154,9 @@ def _law(problem: Problem, unknowns: jax.Array) -> Law:
         slope=signal * lax.rsqrt(signal + blur),
         unseen=signal * (blur / (signal + blur)),
     )
-    squared_norm = gain**2 * problem.signal * jnp.sum(problem.energy * learned**2)
-    squared_norm += noise**2 * copies * jnp.sum(learned * inverse)
-    missed = signal * ridge * jnp.sum(shares * inverse)
+    squared_norm = gain**2 * problem.signal * sum_of(problem.energy * learned**2)
+    squared_norm += noise**2 * copies * sum_of(learned * inverse)
+    missed = signal * ridge * sum_of(shares * inverse)
     return Law(logits, copies * learned.sum() / curvature, inflation, squared_norm, signal, missed)
 
 
@@ -194,7 +195,7 @@ def _gap(problem: Problem, unknowns: jax.Array, rule: Rule) -> tuple[jax.Array, 
 def _inverse(matrix: jax.Array) -> jax.Array:
     """Of a 3 x 3 matrix, in array operations: LAPACK would take the cells one at a time."""
     cofactors = jnp.cross(jnp.roll(matrix, -1, axis=0), jnp.roll(matrix, -2, axis=0))
-    return cofactors.T / jnp.sum(matrix[0] * cofactors[0])
+    return cofactors.T / sum_of(matrix[0] * cofactors[0])
 
 
 def _solve_linear(times: Function, y: jax.Array) -> jax.Array:

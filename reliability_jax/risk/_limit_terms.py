@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from reliability_jax._numerics.extended import product, quotient
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax.risk._equivalent import Problem, equivalent
 from reliability_jax.risk._population import (
     Population,
@@ -37,9 +38,9 @@ class Member:
         self.gains, self.spread = problem.gains(self.kappa), problem.spread(self.kappa)
         self.learned, self.missed = s * self.gains, jnp.where(s > 0, self.kappa * self.gains, 1)
         self.energy = jnp.full_like(s, 1 / len(s)) if theta is None else theta**2
-        self.fitted = jnp.sum(self.energy * self.learned**2)
+        self.fitted = sum_of(self.energy * self.learned**2)
         # Signal that the fit misses acts on it like label noise.
-        self.missed_noise = jnp.sum(self.energy * s * self.missed**2)
+        self.missed_noise = sum_of(self.energy * s * self.missed**2)
         self.left_out = n - problem.rows
         self.freedom = self.left_out + self.spare_rows + self.spread
 
@@ -62,15 +63,15 @@ class Member:
 
     def _trace(self, moment: jax.Array, diagonal: jax.Array) -> jax.Array:
         """tr(C diag(diagonal))."""
-        return self.problem.copies * jnp.sum(moment_diagonal(moment, len(diagonal)) * diagonal)
+        return self.problem.copies * sum_of(moment_diagonal(moment, len(diagonal)) * diagonal)
 
     def _shared_terms(self, moment: jax.Array) -> Terms:
         s, theta, _, _ = self.population
         variance = quotient(self._trace(moment, self.learned * self.gains), self.freedom)
         if theta is None:
-            direct = jnp.sum(moment_diagonal(moment, len(s)) * self.energy * self.missed**2)
+            direct = sum_of(moment_diagonal(moment, len(s)) * self.energy * self.missed**2)
         else:
-            direct = jnp.sum(self.missed * theta * times_moment(self.missed * theta, moment))
+            direct = sum_of(self.missed * theta * times_moment(self.missed * theta, moment))
         spanned = quotient(self._trace(moment, self.gains), self.spare_rows)
         unspanned = quotient(self._trace(moment, s == 0), self.kappa * self.spare_rows)
         return Terms(direct + product(self.missed_noise, variance), variance, spanned + unspanned)

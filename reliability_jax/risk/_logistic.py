@@ -11,6 +11,7 @@ from jax.scipy.special import logit
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import quotient
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.maps import map_chunks
 from reliability_jax._numerics.memory import for_device
 from reliability_jax._numerics.pytree import all_finite, pytree
@@ -183,7 +184,7 @@ def _logistic(
     s, theta = population.spectrum, population.theta
     energy = jnp.full_like(s, 1 / len(s)) if theta is None else theta**2
     signal = signal_norm**2
-    boundary = vmap(separable_ratio)(signal.ravel() * jnp.sum(s * energy)).reshape(signal.shape)
+    boundary = vmap(separable_ratio)(signal.ravel() * sum_of(s * energy)).reshape(signal.shape)
 
     def cell(*settings: jax.Array) -> LogisticRisk:
         n, d, prior_std, signal, input_noise_std, boundary = settings

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 
 from reliability_jax._numerics.checks import DType
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.roots import least_where
 
 # These give a saddle to 0.01%, and each end of a window to 3%.
@@ -52,7 +53,7 @@ class Shares(NamedTuple):
     @property
     def spread(self) -> jax.Array:
         """The sum of learned * missed."""
-        return jnp.sum(self.learned * self.missed)
+        return sum_of(self.learned * self.missed)
 
     def log_product(self, y: jax.Array) -> jax.Array:
         """For each y, the sum of log(missed + learned e^y), less y for each large eigenvalue."""

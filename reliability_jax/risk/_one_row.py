@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.linalg import matmul
 from reliability_jax.risk._means import Grid, Means, Signal, joined, summed
 from reliability_jax.risk._nodes import Shares, window
@@ -70,7 +71,7 @@ def means(ridge: jax.Array, spectrum: jax.Array, signal: Signal, infinite: jax.A
         coupled = jnp.zeros_like(ridge)
         if signal.couplings is not None:
             w = tilted(spectrum)
-            both = matmul(over_square, jnp.sum(matmul(w, signal.couplings) * w, axis=1))
+            both = matmul(over_square, sum_of(matmul(w, signal.couplings) * w, axis=1))
             coupled = jnp.sum(matmul(2 * missed - one, signal.couplings)) + 2 * both
         return Means(missed, bias, variance, missed, ridge, fitted.sum(), coupled, one)
 

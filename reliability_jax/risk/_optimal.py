@@ -7,6 +7,7 @@ from jax import lax
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import quotient
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.roots import positive_root
 from reliability_jax._numerics.typed import map_leaves
@@ -87,7 +88,7 @@ def _minimisers(spectrum: Spectrum, ood_cov: jax.Array, *values: jax.Array) -> O
 
     def residual(ridge: jax.Array) -> jax.Array:
         pull = spectrum.weights * x * (lax.stop_gradient(1 + ridge) / (x + ridge)) ** 3
-        return ridge - floor - ratio * jnp.sum(pull * x) / jnp.sum(pull)
+        return ridge - floor - ratio * sum_of(pull * x) / jnp.sum(pull)
 
     # The weighted mean of x grows with the ridge, towards E tr S^2 / E tr S = n + d + 1.
     low = jnp.maximum(floor, _NEGLIGIBLE_RIDGE)

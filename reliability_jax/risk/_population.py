@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.linalg import matmul, plain_cholesky
 from reliability_jax._numerics.typed import jit
 from reliability_jax.risk._result import checked_setting
@@ -85,7 +86,7 @@ def _is_second_moment(matrix: jax.Array) -> jax.Array:
 
 def relation_bias(change: jax.Array, missed: jax.Array, moment: jax.Array) -> jax.Array:
     """What `change` = ood_theta - theta adds to the bias, where `missed` = theta - E theta_hat."""
-    return jnp.sum(times_moment(change, moment) * (change + 2 * missed))
+    return sum_of(times_moment(change, moment) * (change + 2 * missed))
 
 
 def times_moment(v: jax.Array, moment: jax.Array) -> jax.Array:

@@ -4,7 +4,7 @@ import ast
 import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
+from typing import Any, cast
 
 import jax
 import numpy as np
@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 
 from reliability_jax._errors import InputError
 from reliability_jax._numerics.digests import digest
+from reliability_jax._numerics.fusions import FENCE
 from reliability_jax._numerics.programs import Program, bare, is_literal, is_program
 from reliability_jax.sweep._plan import Plan
 from reliability_jax.sweep._program import Cell
@@ -145,9 +146,13 @@ def _parts(value: Any) -> Iterator[object]:
 def _equations(program: Program) -> Iterator[object]:
     jaxpr = bare(program)
     numbers: dict[object, int] = {}
+    before_fence: dict[object, object] = {}
+
+    def unfenced(variable: object) -> object:
+        return variable if is_literal(variable) else before_fence.get(variable, variable)
 
     def named(variables: Iterable[Any]) -> Iterator[object]:
-        for variable in variables:
+        for variable in cast(Iterable[Any], map(unfenced, variables)):
             if is_literal(variable):
                 yield variable.val
             else:
@@ -156,6 +161,9 @@ def _equations(program: Program) -> Iterator[object]:
 
     yield from named([*jaxpr.constvars, *jaxpr.invars])
     for equation in jaxpr.eqns:
+        if equation.primitive is FENCE:  # it computes nothing, and only one jaxlib has it
+            before_fence[equation.outvars[0]] = unfenced(equation.invars[0])
+            continue
         yield equation.primitive.name
         yield from named([*equation.invars, *equation.outvars])
         for name, value in sorted(equation.params.items()):

@@ -10,6 +10,7 @@ import jax
 import jax.numpy as jnp
 from jax.stages import Traced
 
+from reliability_jax._numerics.fusions import fenced
 from reliability_jax._numerics.lapack import without_hang
 from reliability_jax._numerics.maps import map_chunks
 from reliability_jax._numerics.memory import on_cpu
@@ -83,8 +84,8 @@ class Cell:
                 number, places[dim] = jnp.divmod(number, jnp.uint32(size))
         values = {name: axis[places[self.plan.dim_of[name]]] for name, axis in axes.items()}
         path = jnp.array([places[dim] for dim in (REPEAT, *self.plan.independent)], jnp.uint32)
-        # The batch is our doing, so the user's factorisations must not hang in it.
-        results: Results = without_hang(self._cell)(values, path, given)
+        # The batch is our doing, so the user's factorisations must not hang in it, nor sums err.
+        results: Results = without_hang(fenced(self._cell))(values, path, given)
         return results
 
 

@@ -10,6 +10,7 @@ import numpyro.distributions as dist
 from jax.scipy.special import erf, log_ndtr
 from jax.scipy.stats import norm
 
+from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.tails import FAR, mills_ratio
 from reliability_jax.joint._densities.plain import floats, validate_sample
 from reliability_jax.joint._densities.tails import log_between, tails
@@ -55,8 +56,8 @@ def _normal_moments(law: Any) -> tuple[jax.Array, jax.Array]:
     shifts = low + (high - low) * (_NODES.astype(low.dtype) + 1) / 2
     z = shifts / jnp.asarray(scale)[..., None]
     shares = jax.nn.softmax(np.log(_WEIGHTS).astype(z.dtype) - slope[..., None] * z - z**2 / 2)
-    mean = jnp.sum(shares * shifts, axis=-1)
-    return mode + mean, jnp.sum(shares * (shifts - mean[..., None]) ** 2, axis=-1)
+    mean = sum_of(shares * shifts, axis=-1)
+    return mode + mean, sum_of(shares * (shifts - mean[..., None]) ** 2, axis=-1)
 
 
 def _excess(near: jax.Array, far: jax.Array, q: jax.Array) -> jax.Array:
