@@ -83,7 +83,10 @@ def kept():
     functions = {
         k: v for k, v in public_objects().items() if callable(v) and not inspect.isclass(v)
     }
-    return promises().union(*(also_kept(*each) for each in functions.items()))
+    lines = promises().union(*(also_kept(*each) for each in functions.items()))
+    # The audit's default ladder was allowed to gain this one rung.
+    ladders = (line for line in lines if line.startswith("studies.audit: methods="))
+    return lines | {line.replace(", 'boosted')", ")") for line in ladders}
 
 
 def recorded():

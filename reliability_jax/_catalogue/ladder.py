@@ -32,13 +32,22 @@ class TrainingRows(NamedTuple):
 Fitted = tuple[Predictive, Status]
 
 
+def sound() -> Status:
+    """The status of a method that raises if it fails."""
+    return Info.judged({"not_finite": False}).status
+
+
+def learned_rows(rows: int) -> int:
+    """How many a method learns from, if it holds the others out."""
+    return rows - min(rows // 6, _MOST_VALIDATION_ROWS)
+
+
 def constant(key: jax.Array, rows: TrainingRows, x: jax.Array, classes: int) -> Fitted:
     """It ignores the inputs, and cannot fail."""
-    sound = Info.judged({"not_finite": False}).status
     if not classes:
-        return Normal(jnp.zeros(len(x)), 1.0), sound
+        return Normal(jnp.zeros(len(x)), 1.0), sound()
     counts = jnp.bincount(rows.y, length=classes) + 0.5
-    return Categorical(probs=jnp.tile(counts / counts.sum(), (len(x), 1))), sound
+    return Categorical(probs=jnp.tile(counts / counts.sum(), (len(x), 1))), sound()
 
 
 def linear(
@@ -111,7 +120,7 @@ def network(
     inputs, y = rows.x, rows.y if classes else rows.y.astype(rows.x.dtype)
     options["batch_size"] = 64 if len(y) < 5000 else 256
     if stop_early:
-        cut = len(y) - min(len(y) // 6, _MOST_VALIDATION_ROWS)
+        cut = learned_rows(len(y))
         inputs, y, options["validation"] = inputs[:cut], y[:cut], (inputs[cut:], y[cut:])
     # About 4,000 steps, but enough passes over a large table, and not too many over a small one.
     options["epochs"] = min(max(4000 * options["batch_size"] // len(y), 20), 400)

@@ -15,6 +15,12 @@ if TYPE_CHECKING:
     from xarray import Dataset
 
 STATISTICS = ("value", "lower", "upper")
+# What an estimate of the error without labels can rest on.
+ASSUMPTIONS = {
+    "confidence": "its uncertainty is as honest as before",
+    "class_shares": "only the class shares changed",
+    "inputs": "only the inputs moved",
+}
 
 
 class Rows(NamedTuple):
@@ -29,7 +35,7 @@ class Rows(NamedTuple):
 
 @dataclass(frozen=True, eq=False)
 class Metric:
-    """How a figure is computed and shown. It has one of the four `of_` fields.
+    """How a figure is computed and shown. It has at most one of the four `of_` fields.
 
     Attributes:
         name: In files and in requirements. Two records may share it, if their `targets` differ.
@@ -38,13 +44,17 @@ class Metric:
         of_calibration: The figure, from `(probabilities, outcomes, weights=)` for classes, and
             from `(PIT values, weights=)` for real targets.
         of_shift: The column of uncertainties that is to tell a domain from ID.
-        average: Of the rows' values: "share" for 0 and 1, "root" for the root of the mean, and
-            "bounded" for the mean of the finite ones.
+        average: Of the rows' values: "share" for 0 and 1, "root" for the root of the mean,
+            "bounded" for the mean of the finite ones, and "part" for a share of those.
         limits: Where its interval stops.
         units: The power of the target's unit in a row's value; or "nats", for a log density.
         is_proper: It is always finite, and no single row rules it, so choices are made by it.
         only_audit: Bare predictions do not give it.
         only_raw: It rests on a ranking, which recalibration keeps.
+        needs_labels: Rows without targets do not give it.
+        of_answers: It judges the likeliest class or the mean, which a recalibrator can change. A
+            bound on it holds for the predictions as given, too.
+        by_slice: It is also given for each class, group and range of predictions.
         table: Its place on the page.
         pictures: Where it is drawn: in the "overview", or the comparison of "audit" or "score".
         mark: Where a picture has a dashed line, given alpha.
@@ -59,14 +69,17 @@ class Metric:
     of_regions: Callable[[rj.conformal.Sets | rj.conformal.Intervals, Array], Array] | None = None
     of_calibration: Callable[..., Array] | None = None
     of_shift: str | None = None
-    average: Literal["mean", "share", "root", "bounded"] = "mean"
+    average: Literal["mean", "share", "root", "bounded", "part"] = "mean"
     limits: tuple[float, float] = (0, math.inf)
     units: int | Literal["nats"] = 0
     is_proper: bool = False
     only_audit: bool = False
     only_raw: bool = False
+    needs_labels: bool = True
+    of_answers: bool = False
+    by_slice: bool = False
     form: Literal["number", "percent", "decimals"] = "number"
-    table: Literal["scores", "regions", "uncertainty"] = "scores"
+    table: Literal["answers", "scores", "regions", "uncertainty"] = "scores"
     pictures: tuple[str, ...] = ()
     mark: Callable[[float], float] | None = None
     printed: tuple[str, ...] = ()
@@ -117,28 +130,81 @@ def _ece(*columns: Array, weights: Array) -> Array:
 
 
 _SIGNED = -math.inf, math.inf
-_NLL = "The mean negative log probability of what happened. Lower is better."
+_NLL = "The mean negative log probability (NLL) of what happened. Lower is better."
 _AURC = "The error of the surest rows, averaged over every share kept. Lower is better."
+_CONSTANT = "That of the best guess that is the same for every row."
+_ESTIMATED = (
+    "The error as estimated without labels: the highest that any assumption gives, among those "
+    "that the rows do not refute. None of them allows for a changed relation to the target."
+)
+_OF_CLASSES = "For two classes it is the second one's, and for more the mean over the classes."
 
-# In the order of the page. The p-value and the AURC have no `of_` field: the first is simulated,
-# and the second comes with the curve of risk and coverage.
+# In the order of the page. Those with no `of_` field need more than the rows' own predictions,
+# and come from `studies/_assessment`.
 # fmt: off
 METRICS = [
     Metric(
         "error", "error rate", "The share of rows whose likeliest class is wrong.", "classes",
         of_rows=lambda rows: 1 - rows.correct,
         average="share", form="percent", pictures=("overview",), printed=("raw",),
+        of_answers=True, by_slice=True, table="answers",
     ),
     Metric(
         "error", "RMSE", "The root mean squared error, in the target's units.", "reals",
         of_rows=lambda rows: (rows.y - rows.predictive.mean) ** 2,
         average="root", units=2, pictures=("overview",), printed=("raw",),
+        of_answers=True, by_slice=True, table="answers",
     ),
-    Metric("nll", "NLL", _NLL, "classes", _nll, pictures=("score",)),
-    Metric("nll", "NLL", _NLL, "reals", _nll, limits=_SIGNED, units="nats", pictures=("score",)),
+    Metric(
+        "constant_error", "constant's error rate", _CONSTANT, "classes",
+        average="share", form="percent", only_raw=True, table="answers",
+    ),
+    Metric(
+        "constant_error", "constant's RMSE", _CONSTANT, "reals",
+        average="root", only_raw=True, table="answers",
+    ),
+    Metric(
+        "precision", "precision",
+        f"Of the rows that are said to be of a class, the share that are. {_OF_CLASSES}", "classes",
+        limits=(0, 1), form="percent", of_answers=True, by_slice=True, table="answers",
+    ),
+    Metric(
+        "recall", "recall",
+        f"Of the rows that are of a class, the share that are said to be. {_OF_CLASSES}", "classes",
+        limits=(0, 1), form="percent", of_answers=True, by_slice=True, table="answers",
+    ),
+    Metric(
+        "auc", "AUC",
+        "The chance that a row of a class gets a higher probability of it than another row does. "
+        f"0.5 is guessing. {_OF_CLASSES}", "classes",
+        limits=(0, 1), form="decimals", only_raw=True, by_slice=True, table="answers",
+    ),
+    Metric(
+        "estimated_error", "estimated error rate", _ESTIMATED, "classes", limits=(0, 1),
+        form="percent", needs_labels=False, table="answers", printed=("recalibrated",),
+        short="estimated error",
+    ),
+    Metric(
+        "estimated_error", "estimated RMSE", _ESTIMATED, "reals",
+        needs_labels=False, table="answers", printed=("recalibrated",),
+    ),
+    Metric(
+        "accepted", "share accepted", "The share of rows that are sure enough to be answered.",
+        "classes", average="share", form="percent", needs_labels=False, by_slice=True,
+        table="answers", printed=("recalibrated",), short="accepted",
+    ),
+    Metric(
+        "accepted_error", "error rate if accepted", "The error rate among those rows.", "classes",
+        average="part", form="percent", by_slice=True, table="answers",
+    ),
+    Metric("nll", "log loss", _NLL, "classes", _nll, pictures=("score",)),
+    Metric(
+        "nll", "log loss", _NLL, "reals", _nll, limits=_SIGNED, units="nats", pictures=("score",),
+    ),
     Metric(
         "brier", "Brier score",
-        "The squared error of the probabilities, summed over classes. Lower is better.", "classes",
+        "The squared error of the probabilities. Lower is better. It sums over the classes, so for "
+        "two it is twice scikit-learn's.", "classes",
         of_rows=lambda rows: rj.metrics.brier(rows.predictive, rows.y, per_row=True),
         is_proper=True, pictures=("audit", "score"),
     ),
@@ -147,11 +213,18 @@ METRICS = [
         "reals", of_rows=lambda rows: rj.metrics.crps(rows.predictive, rows.y, per_row=True),
         units=1, is_proper=True, pictures=("audit", "score"),
     ),
+    Metric("constant_score", "constant's Brier score", _CONSTANT, "classes", only_raw=True),
+    Metric("constant_score", "constant's CRPS", _CONSTANT, "reals", only_raw=True),
+    Metric(
+        "skill", "skill",
+        "The share of the constant guess's score that the model saves. 1 is perfect, and 0 is no "
+        "better than that guess.", limits=(-math.inf, 1), form="decimals",
+    ),
     Metric(
         "ece", "calibration error",
         "The mean gap between stated and observed frequencies. Chance alone keeps it above 0.",
         of_calibration=_ece, limits=(0, 1), form="decimals",
-        pictures=("audit", "score"), printed=("raw", "recalibrated"), short="ECE",
+        pictures=("audit", "score"), printed=("raw", "recalibrated"), short="calib. error",
     ),
     Metric(
         "calibration_p_value", "p, if calibrated",
@@ -166,46 +239,54 @@ METRICS = [
     Metric(
         "coverage", "coverage", "The share of sets or intervals that hold the truth.",
         of_regions=lambda regions, y: regions.contains(y),
-        average="share", form="percent", table="regions",
+        average="share", form="percent", table="regions", by_slice=True,
         pictures=("overview",), mark=lambda alpha: 1 - alpha, printed=("conformal", "weighted"),
     ),
     Metric(
         "width", "set size", "The mean number of classes in a set.", "classes",
         of_regions=lambda regions, y: regions.size,
         average="bounded", table="regions", pictures=("overview",), printed=("conformal",),
+        needs_labels=False, by_slice=True,
     ),
     Metric(
         "width", "width", "The mean width of the bounded intervals, in the target's units.",
         "reals", of_regions=lambda regions, y: regions.size, units=1,
         average="bounded", table="regions", pictures=("overview",), printed=("conformal",),
+        needs_labels=False, by_slice=True,
     ),
     Metric(
         "whole", "uninformative", "The share of regions that hold every class, or every number.",
-        of_regions=_is_whole, average="share", form="percent", table="regions",
+        of_regions=_is_whole, average="share", form="percent", table="regions", needs_labels=False,
     ),
     Metric(
-        "aleatoric", "aleatoric", "Uncertainty that more data would leave: entropy, or variance.",
+        "aleatoric", "noise in the data",
+        "Aleatoric uncertainty, which more data would leave: an entropy, or a variance.",
         of_rows=lambda rows: rows.uncertainty.aleatoric,
-        units=2, only_audit=True, table="uncertainty",
+        units=2, only_audit=True, table="uncertainty", needs_labels=False,
     ),
     Metric(
-        "epistemic", "epistemic", "Uncertainty that more data would remove, as the method sees it.",
+        "epistemic", "lack of data",
+        "Epistemic uncertainty, which more data would remove, as the method sees it.",
         of_rows=lambda rows: rows.uncertainty.epistemic,
-        units=2, only_audit=True, table="uncertainty",
+        units=2, only_audit=True, table="uncertainty", needs_labels=False,
     ),
     Metric(
-        "auroc", "shift AUROC",
-        "The chance that a shifted row is more uncertain than an ID row. 0.5 is no warning.",
-        of_shift="total", limits=(0, 1), only_raw=True, table="uncertainty",
+        "auroc", "notices the shift",
+        "The chance that the model is less sure of a shifted row than of a familiar one. 0.5 is no "
+        "warning.",
+        of_shift="total", limits=(0, 1), only_raw=True, table="uncertainty", needs_labels=False,
         pictures=("overview", "audit"), mark=lambda alpha: 0.5,
     ),
     Metric(
-        "epistemic_auroc", "epistemic AUROC", "The same, by epistemic uncertainty alone.",
-        of_shift="epistemic_rank", limits=(0, 1),
+        "epistemic_auroc", "by lack of data", "The same, by epistemic uncertainty alone.",
+        of_shift="epistemic_rank", limits=(0, 1), needs_labels=False,
         only_audit=True, only_raw=True, table="uncertainty",
     ),
-    Metric("aurc", "AURC", _AURC, "classes", only_raw=True, form="percent", table="uncertainty"),
-    Metric("aurc", "AURC", _AURC, "reals", only_raw=True, table="uncertainty"),
+    Metric(
+        "aurc", "error when deferring", _AURC, "classes",
+        only_raw=True, form="percent", table="uncertainty",
+    ),
+    Metric("aurc", "error when deferring", _AURC, "reals", only_raw=True, table="uncertainty"),
 ]
 # fmt: on
 NAMES = tuple(dict.fromkeys(metric.name for metric in METRICS))

@@ -2,6 +2,7 @@
 
 import re
 import unicodedata
+from collections.abc import Iterable
 from numbers import Real
 
 import numpy as np
@@ -28,3 +29,10 @@ def as_text(column: pd.Series) -> pd.Series:
         return f"{float(value):.15g}" if isinstance(value, Real | np.bool_) else str(value)
 
     return column.astype(object).map(spell, na_action="ignore").astype(object)
+
+
+def with_categories(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
+    """The named columns of text as categorical ones, in which every spelling stays a value."""
+    named = set(map(plain_name, names))
+    texts = [name for name in frame.select_dtypes(exclude="number") if plain_name(name) in named]
+    return frame.astype(dict.fromkeys(texts, "category"))

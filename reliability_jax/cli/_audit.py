@@ -32,12 +32,22 @@ def audit(
     train_on: Annotated[
         list[str] | None, panel_option("Shift", "The ID value; repeatable.", "VALUE")
     ] = None,
-    test: Annotated[Path | None, panel_option("Shift", "A shifted table.", "FILE")] = None,
+    test: Annotated[
+        Path | None, panel_option("Shift", "A shifted table; labels are optional.", "FILE")
+    ] = None,
     input_noise_std: Annotated[
         str | None,
         panel_option("Shift", "Strengths of noise on the inputs.", "VALUES", "0.25,0.5,1"),
     ] = None,
     methods: Annotated[list[str] | None, typer.Option(help=_METHODS, metavar="NAMES")] = None,
+    judge: Annotated[
+        list[str] | None,
+        typer.Option(help="Your own predictions, or 'p_*'; repeatable.", metavar="COLUMN"),
+    ] = None,
+    predict: Annotated[
+        Path | None, typer.Option(help="New rows, for the chosen method.", metavar="FILE")
+    ] = None,
+    slices: _flags.Slices = None,
     splits: Annotated[int | None, typer.Option(help="Folds.", show_default="5")] = None,
     alpha: _flags.Alpha = None,
     require: _flags.Require = None,
@@ -57,20 +67,22 @@ def audit(
 ) -> None:
     """Which method can be trusted on a table, and where it stops being so.
 
-    Writes audit.html, with the same figures in audit.json and audit.csv.
+    Writes audit.html, with the same figures in audit.json and audit.csv; and with --predict,
+    predictions.csv.
     """
     from reliability_jax.cli import _checks
 
-    options = given(
-        context.params, ("task", "domain", "train_on", "splits", "alpha", "date_format")
-    )
+    names = "task", "domain", "train_on", "splits", "alpha", "date_format", "judge", "slices"
+    options = given(context.params, names)
     if methods:
         options["methods"] = [name.strip() for text in methods for name in text.split(",")]
     if input_noise_std is not None:
         options["input_noise_std"] = parse_values("--input-noise-std", input_noise_std)
     _checks.audit(options, require or [])
     _checks.precision(precision)
-    _checks.files(context.params, [file, test], FILES)
+    _checks.files(
+        context.params, [file, test, predict], [*FILES, *["predictions.csv"] * bool(predict)]
+    )
 
     from reliability_jax.cli import _audit_run
     from reliability_jax.cli._precision import computing_in
@@ -78,5 +90,6 @@ def audit(
 
     reporting = Reporting(file.name, _flags.command_line(context), require or [], out, json)
     reading = given(context.params, ("drop", *_flags.READING))
+    others = given({"test": test, "predict": predict})
     with computing_in(precision):
-        _audit_run.audit(file, test, target, reading, options, seed, reporting)
+        _audit_run.audit(file, others, target, reading, options, seed, reporting)

@@ -8,6 +8,7 @@ from reliability_jax._errors import InputError
 from reliability_jax._inputs.audit import checked_options
 from reliability_jax._inputs.bounds import Requirement
 from reliability_jax._inputs.reading import check_reading
+from reliability_jax._inputs.score import check_options
 from reliability_jax._numerics import allowed
 from reliability_jax._numerics.score_names import CLASSES, REAL
 from reliability_jax.cli._flags import given
@@ -20,12 +21,11 @@ def audit(options: dict[str, Any], requirements: Iterable[str]) -> None:
     _check_requirements(requirements)
 
 
-def score(name: str | None, alpha: float | None, requirements: Iterable[str]) -> None:
-    """Whether the score suits the predictions shows only once they are read."""
-    if name:
+def score(options: dict[str, Any], has_test: bool, requirements: Iterable[str]) -> None:
+    """Whether they suit the predictions shows only once those are read."""
+    if name := options.get("score"):
         allowed.check_choice("--score", name, (*CLASSES, *REAL))
-    if alpha is not None:
-        allowed.require("--alpha", alpha, allowed.FRACTION)
+    check_options(**options, has_test=has_test)
     _check_requirements(requirements)
 
 

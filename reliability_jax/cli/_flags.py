@@ -45,13 +45,18 @@ Precision = Annotated[
 Alpha = Annotated[
     float | None, typer.Option(help="Miscoverage of sets and intervals.", show_default="0.1")
 ]
+Slices = Annotated[
+    list[str] | None,
+    typer.Option(help="Give figures for each of its values; repeatable.", metavar="COLUMN"),
+]
 _REQUIRE = f'Exit with 1 unless, say, "coverage>=0.85"; repeatable. Figures: {", ".join(NAMES)}.'
 Require = Annotated[list[str] | None, typer.Option(help=_REQUIRE, metavar="BOUND")]
 
 
 def given(options: dict[str, Any], names: Iterable[str] | None = None) -> dict[str, Any]:
     """The options, or the named ones, that the user set."""
-    return {name: options[name] for name in names or options if options[name] not in (None, (), [])}
+    wanted = ((name, options[name]) for name in names or options)
+    return {name: v for name, v in wanted if v not in (None, (), []) and v is not False}
 
 
 def flag(name: str) -> str:
@@ -62,8 +67,9 @@ def flag(name: str) -> str:
 def command_line(context: typer.Context) -> str:
     """The command that repeats this run, without the flags that only say where results go."""
     options = given(context.params)
-    words = [str(context.info_name), str(options.pop("file"))]
+    files = [str(options.pop(name)) for name in ("file", "labels") if name in options]
+    words = [str(context.info_name), *files]
     for name in (name for name in options if name not in ("out", "json")):
         for value in several(options[name]):
-            words += [flag(name), str(value)]
+            words += [flag(name)] if value is True else [flag(name), str(value)]
     return shlex.join(["reliability-jax", *words])

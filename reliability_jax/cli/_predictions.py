@@ -1,6 +1,6 @@
 """Bring a file's predictions to the precision that `score` computes in."""
 
-from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
@@ -18,19 +18,23 @@ def working_precision(read: rj.io.Predictions, asked: str | None) -> str:
     return asked or float_dtype(largest if largest.size > _MOST_WIDENED else None).name
 
 
-def prepared(read: rj.io.Predictions, precision: str) -> rj.io.Predictions:
-    """Without its `arrays`. In float32, real targets are measured from their predicted means."""
-    arrays, predictive, y = read.arrays, read.predictive, read.y
+def prepared(read: rj.io.Predictions, precision: str) -> dict[str, Any]:
+    """As arguments of `rj.studies.score`. In float32, real numbers get an origin for each row."""
+    arrays, predictive, y, origin = read.arrays, read.predictive, read.y, None
     # What is finer than the precision stays so, for `stated_predictive` to round with care.
     wide = {
         k: v.astype(np.promote_types(v.dtype, precision), copy=False) for k, v in arrays.items()
     }
-    if "mean" in arrays and precision == "float32":
-        # No figure depends on the origin, and float32 holds a mean of 1e9 only to within 32.
-        y = None if y is None else y.astype(float) - arrays["mean"]
-        predictive = rj.Normal(np.zeros(len(arrays["mean"]), precision), wide["std"])
-    elif "confidence" in arrays:
-        predictive = wide["confidence"]
+    if read.task == "regression" and precision == "float32":
+        # Float32 holds a mean of 1e9 only to within 32.
+        name = "mean" if "mean" in arrays else "quantiles"
+        values = arrays[name].astype(float)
+        origin = values if name == "mean" else np.median(values, axis=1)
+        wide[name] = (values.T - origin).T.astype(precision)
+        y = None if y is None else y.astype(float) - origin
+    if set(arrays) in ({"confidence"}, {"mean"}):
+        (predictive,) = wide.values()
     elif any(wide[name] is not arrays[name] for name in arrays):
         predictive = stated_predictive(**wide)
-    return replace(read, predictive=predictive, y=y, arrays={})
+    others = {"groups": read.groups, "slices": read.slices, "origin": origin}
+    return {"predictive": predictive, "y": y, **others}

@@ -6,12 +6,14 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import typer
 import xarray as xr
 
 import reliability_jax as rj
 from reliability_jax._catalogue.metrics import Metric, metrics_in
+from reliability_jax._inputs.bounds import gate_line, gated_verdict
 from reliability_jax._text import printable
 from reliability_jax.cli._messages import print_table, say
 
@@ -43,35 +45,54 @@ class Reporting:
                 result, self.out, title=self.title, command=self.command, requirements=checked
             )
             say(f"Wrote {', '.join(map(str, paths))}")
+        lines = checked.to_dict("records")
         if self.as_json:
             print(paths[1].read_text("utf-8"))
         else:
+            print_verdict(result, lines)
             _print_summary(result)
-        for row in checked.itertuples():
-            say(
-                f"{'Met' if row.met else 'NOT MET'}: {row.requirement} at {row.domain}, "
-                f"where it is {row.measured:.4g} ({row.model}, {row.treatment})"
-            )
-        if not checked["met"].all():
-            raise typer.Exit(1)
+        close_gate(lines)
+
+
+def close_gate(checked: Sequence[dict[str, Any]]) -> None:
+    """Say what each requirement judged, and exit with 1 unless all are met."""
+    for row in checked:
+        say(f"{'Met' if row['met'] else 'NOT MET'}: {gate_line(row)}")
+    if not all(row["met"] for row in checked):
+        raise typer.Exit(1)
+
+
+def print_verdict(result: xr.Dataset, checked: Sequence[dict[str, Any]]) -> None:
+    """The top of the page."""
+    top = gated_verdict(result.attrs["verdict"], checked)
+    _print_wrapped(f"Can I use it? {top['answer']} {top['evidence']}")
+    _print_wrapped(f"Where does it fail? {top['fails']}")
+    _print_wrapped(f"What should I do? {top['advice']}")
+    print()
+
+
+def _print_wrapped(text: str, bullet: str = "") -> None:
+    width = min(shutil.get_terminal_size().columns, 100)
+    print(textwrap.fill(printable(text), width, initial_indent=bullet, subsequent_indent="  "))
 
 
 def _print_summary(result: xr.Dataset) -> None:
-    width = min(shutil.get_terminal_size().columns, 100)
     failures = [f"{name} failed: {why}." for name, why in result.attrs["failures"].items()]
     for text in [*(found["text"] for found in result.attrs["findings"]), *failures]:
-        print(textwrap.fill(printable(text), width, initial_indent="- ", subsequent_indent="  "))
+        _print_wrapped(text, "- ")
     chosen = result.sel(model=result.attrs["model"], statistic="value")
     columns: dict[tuple[str, str], Metric] = {}
     for kind in ("raw", "recalibrated", "conformal", "weighted"):
         treatment = result.attrs["recalibration"] if kind == "recalibrated" else kind
         for name, metric in metrics_in(result).items():
-            if kind in metric.printed and treatment in result["treatment"]:
+            is_needed = name != "estimated_error" or "unlabelled" in result["kind"]
+            if kind in metric.printed and treatment in result["treatment"] and is_needed:
                 columns[treatment, name] = metric
     rows = []
     for domain in result["domain"].values.tolist():
         own = chosen.sel(domain=domain)
         figures = (m.shown(own[name].sel(treatment=t).item()) for (t, name), m in columns.items())
-        rows.append([domain, f"{own['rows'].item():,}", *figures])
+        if any(cells := list(figures)):
+            rows.append([domain, f"{own['rows'].item():,}", *cells])
     headers = (f"{treatment}\n{m.short or m.title}" for (treatment, _), m in columns.items())
     print_table(f"Computed in {result.attrs['precision']}:", ["domain", "rows", *headers], rows)

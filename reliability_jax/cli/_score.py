@@ -8,10 +8,13 @@ import typer
 from reliability_jax._errors import InputError
 from reliability_jax.cli import _flags
 from reliability_jax.cli._flags import given
+from reliability_jax.cli._values import parse_values
 
 FILES = ("score.html", "score.json", "score.csv", "calibrator.json")
 APPLIED = ("calibrated.csv", "calibrated.npz")
-_NAMES = ("logits", "probs", "confidence", "mean", "std", "target", "predicted", "groups")
+_NAMES = ("logits", "probs", "confidence", "mean", "std", "quantiles", "target", "predicted")
+_FITTING = ("score", "alpha", "max_error", "certainty", "label_shift")
+_KINDS = "What an .npy holds: logits, probs, confidence, mean, quantiles or predicted."
 _SCORES = "Conformal score: lac, aps or raps; normalised, absolute or quantile."
 
 
@@ -24,21 +27,48 @@ def _name(text: str) -> typer.models.OptionInfo:
 def score(
     context: typer.Context,
     file: Annotated[
-        Path, typer.Argument(help="An .npz, CSV, TSV or Parquet file.", metavar="FILE")
+        Path, typer.Argument(help="An .npz, .npy, CSV, TSV or Parquet file.", metavar="FILE")
     ],
+    labels: Annotated[
+        Path | None, typer.Argument(help="The true values, as an .npy file.", metavar="[LABELS]")
+    ] = None,
     logits: Annotated[
         list[str] | None, _name("An array, or columns: repeat it, or give 'z_*'.")
     ] = None,
     probs: Annotated[list[str] | None, _name("Likewise. One column is for class 1 of two.")] = None,
     confidence: Annotated[str | None, _name("The probability of being right.")] = None,
-    mean: Annotated[str | None, _name("Predicted means.")] = None,
+    mean: Annotated[str | None, _name("Predicted means, or point predictions.")] = None,
     std: Annotated[str | None, _name("Their standard deviations.")] = None,
+    quantiles: Annotated[list[str] | None, _name("Columns, as for --logits.")] = None,
+    levels: Annotated[str | None, _name("Their levels, as in 0.05,0.5,0.95.")] = None,
+    kind: Annotated[str | None, _name(_KINDS)] = None,
     target: Annotated[str | None, _name("True values; or 1 if a confidence was right.")] = None,
-    predicted: Annotated[str | None, _name("Predicted labels, with --confidence.")] = None,
+    predicted: Annotated[str | None, _name("Predicted labels.")] = None,
     groups: Annotated[str | None, _name("Rows that share it stay together.")] = None,
-    test: Annotated[Path | None, typer.Option(help="Shifted predictions.", metavar="FILE")] = None,
+    slices: _flags.Slices = None,
+    test: Annotated[
+        Path | None,
+        _flags.panel_option("Shift", "Shifted predictions; labels are optional.", "FILE"),
+    ] = None,
+    test_labels: Annotated[
+        Path | None, _flags.panel_option("Shift", "Their true values, as an .npy file.", "FILE")
+    ] = None,
+    label_shift: Annotated[
+        bool,
+        typer.Option(
+            "--label-shift",
+            help="Correct the calibrator for the test file's class shares.",
+            rich_help_panel="Shift",
+        ),
+    ] = False,
     score: Annotated[str | None, typer.Option(help=_SCORES, metavar="NAME")] = None,
     alpha: _flags.Alpha = None,
+    max_error: Annotated[
+        float | None, typer.Option(help="Answer only when sure enough to keep this error rate.")
+    ] = None,
+    certainty: Annotated[
+        float | None, typer.Option(help="The chance that it is kept.", show_default="0.95")
+    ] = None,
     require: _flags.Require = None,
     apply: Annotated[
         Path | None, typer.Option(help="Run this calibrator on FILE instead.", metavar="JSON")
@@ -58,26 +88,33 @@ def score(
     """Calibration, recalibration and conformal regions for any framework's saved predictions.
 
     Writes score.html, the same figures in score.json and score.csv, and calibrator.json.
-    With --apply, it writes calibrated.csv and calibrated.npz.
+    With --apply, it writes calibrated.csv and calibrated.npz, and --require judges that calibrator.
     """
     from reliability_jax.cli import _checks
 
-    reading = given(context.params, (*_NAMES, *_flags.READING))
-    if apply and (idle := given(context.params, ("test", "score", "alpha", "require"))):
+    reading = given(context.params, (*_NAMES, "kind", "groups", "slices", *_flags.READING))
+    reading |= {"labels": labels} if labels else {}
+    reading |= {"levels": parse_values("--levels", levels)} if levels else {}
+    options = given(context.params, _FITTING)
+    if apply and (idle := given(context.params, ("test", *_FITTING))):
         name = _flags.flag(next(iter(idle)))
-        raise InputError(f"{name} has no effect with --apply, which fits and judges nothing")
-    _checks.score(score, alpha, require or [])
+        raise InputError(
+            f"{name} has no effect with --apply, which fits nothing: give it with the fit"
+        )
+    if test_labels and not test:
+        raise InputError("--test-labels goes with --test")
+    _checks.score(options, test is not None, require or [])
     _checks.precision(precision)
-    _checks.files(context.params, [file, test, apply], APPLIED if apply else FILES)
+    inputs = [file, labels, test, test_labels, apply]
+    _checks.files(context.params, inputs, APPLIED if apply else FILES)
 
-    from reliability_jax.cli import _score_run
+    from reliability_jax.cli import _apply, _score_run
     from reliability_jax.cli._precision import computing_in
     from reliability_jax.cli._reporting import Reporting
 
+    reporting = Reporting(file.name, _flags.command_line(context), require or [], out, json)
     with computing_in(precision):
         if apply:
-            _score_run.apply(file, apply, reading, precision, out, APPLIED, json)
-            return
-        reporting = Reporting(file.name, _flags.command_line(context), require or [], out, json)
-        options = given(context.params, ("score", "alpha"))
-        _score_run.score(file, test, reading, precision, options, seed, reporting)
+            _apply.apply(file, apply, reading, precision, APPLIED, seed, reporting)
+        else:
+            _score_run.score(file, test, test_labels, reading, precision, options, seed, reporting)

@@ -30,7 +30,7 @@ def exponent_or_file(name: str, text: str) -> float | Path:
 
 def read_table(path: Path, target: str, **reading: Any) -> Read:
     """The table of `--table`. In a column of `--categorical`, every spelling stays a value."""
-    from reliability_jax._inputs.names import plain_name
+    from reliability_jax._inputs.names import with_categories
 
     try:
         table = rj.io.read_table(path, numeric=target, **reading)
@@ -38,11 +38,7 @@ def read_table(path: Path, target: str, **reading: Any) -> Read:
         raise InputError(
             f"the target must be numeric; for classes, use reliability-jax audit. In {error}"
         ) from None
-    named = set(map(plain_name, reading.get("categorical", ())))
-    texts = [
-        name for name in table.frame.select_dtypes(exclude="number") if plain_name(name) in named
-    ]
-    frame = table.frame.astype(dict.fromkeys(texts, "category"))
+    frame = with_categories(table.frame, reading.get("categorical", ()))
     return {"frame": frame, "target": target}, list(table.notes)
 
 

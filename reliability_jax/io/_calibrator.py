@@ -9,6 +9,7 @@ from importlib import metadata
 from pathlib import Path
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from numpy.typing import NDArray
@@ -24,9 +25,11 @@ from reliability_jax._numerics.score_names import CLASSES, REAL
 from reliability_jax._text import strict_json
 from reliability_jax.io._cells import MAX_BYTES
 from reliability_jax.io._output import replacing_files
-from reliability_jax.predictive import Predictive, as_categorical
+from reliability_jax.predictive import Predictive, Quantiles, as_categorical, dtype_of
 
-_FORMAT, _VERSION = "reliability_jax calibrator", 1
+_FORMAT, _VERSION = "reliability_jax calibrator", 2
+# The fields that version 2 added. A calibrator that has none of them is written in version 1.
+_ADDED = ("spread", "levels", "class_ratios", "max_error", "certainty", "most_doubt")
 
 
 class Calibrated(NamedTuple):
@@ -46,6 +49,11 @@ class SavedCalibrator:
         method, parameters: The recalibration, "raw" for none, and its fitted fields.
         score, alpha, threshold, penalty, free_ranks: As in `rj.conformal.split`.
         precision: The dtype in which the threshold was found.
+        spread: If it is for point predictions, the standard deviation that they are given.
+        levels: If it is for quantiles, their levels.
+        class_ratios: If it corrects for label shift, each class's new share over its old one.
+        max_error, certainty, most_doubt: As in `rj.conformal.selective`; the last is the threshold
+            of `accepts`, on the stated chance of being wrong.
     """
 
     task: str
@@ -58,32 +66,24 @@ class SavedCalibrator:
     penalty: float
     free_ranks: int
     precision: str
+    spread: float | None = None
+    levels: tuple[float, ...] | None = None
+    class_ratios: tuple[float, ...] | None = None
+    max_error: float | None = None
+    certainty: float | None = None
+    most_doubt: float | None = None
 
     def __call__(self, predictive: Predictive | None = None, **arrays: Numbers) -> Calibrated:
         """Give a predictive; or `logits=`, `probs=`, `confidence=`, or `mean=` and `std=`.
 
-        Confidences become the two classes "wrong" and "right". It warns if it was fitted in
-        float64, and rests on differences that float32 predictions cannot hold.
+        Confidences become the two classes "wrong" and "right". Point predictions are `mean=` alone,
+        and `quantiles=` are at its `levels`. It warns if it was fitted in float64, and rests on
+        differences that float32 predictions cannot hold.
         """
-        if predictive is not None and arrays:
-            raise InputError("give a predictive, or arrays by keyword, but not both")
-        if predictive is None:
-            if ("confidence" in arrays) != (self.task == "confidence"):
-                raise InputError(f"this calibrator is for {self.task}, not for {', '.join(arrays)}")
-            predictive = stated_predictive(**arrays)
-        of_classes = predictive.class_count
-        shaped = as_categorical(predictive).probs if of_classes else predictive.mean
-        if (given := shaped.shape[-1] if of_classes else 0) != len(self.classes):
-            kinds = [f"{k} classes" if k else "real numbers" for k in (len(self.classes), given)]
-            raise InputError(f"this calibrator is for {kinds[0]}, but these predict {kinds[1]}")
-        if shaped.dtype < np.dtype(self.precision) and (
-            blur := blurred_recalibration(self.parameters)
-            or blurred_threshold(self.score, self.threshold)
-        ):
-            warnings.warn(f"this calibrator needs float64: {blur}", RuntimeWarning, stacklevel=2)
-        predictive = self._recalibrated(predictive, shaped.dtype)
+        predictive = self.recalibrated(predictive, **arrays)
+        of_classes, dtype = predictive.class_count, dtype_of(predictive)
         # Whole plateaus of a curve tie with the threshold, and rounding must not put them out.
-        slack = 4 * float(max(np.finfo(shaped.dtype).eps, np.finfo(self.precision).eps))
+        slack = 4 * float(max(np.finfo(dtype).eps, np.finfo(self.precision).eps))
         limit = self.threshold + slack * max(self.threshold, 1) if of_classes else self.threshold
         regions = conformal.at_threshold(
             predictive,
@@ -95,19 +95,75 @@ class SavedCalibrator:
         )
         return Calibrated(predictive, regions)
 
+    @property
+    def treatment(self) -> str:
+        """The name under which a report lists its predictions."""
+        return self.method if self.class_ratios is None else "corrected"
+
+    def recalibrated(self, predictive: Predictive | None = None, **arrays: Numbers) -> Predictive:
+        """The predictions that the call gives, without their regions."""
+        if predictive is not None and arrays:
+            raise InputError("give a predictive, or arrays by keyword, but not both")
+        predictive = self._stated(arrays) if predictive is None else predictive
+        of_classes = predictive.class_count
+        shaped = as_categorical(predictive).probs if of_classes else predictive.mean
+        if (given := shaped.shape[-1] if of_classes else 0) != len(self.classes):
+            kinds = [f"{k} classes" if k else "real numbers" for k in (len(self.classes), given)]
+            raise InputError(f"this calibrator is for {kinds[0]}, but these predict {kinds[1]}")
+        self._check_levels(predictive)
+        if shaped.dtype < np.dtype(self.precision) and (
+            blur := blurred_recalibration(self.parameters)
+            or blurred_threshold(self.score, self.threshold)
+        ):
+            warnings.warn(f"this calibrator needs float64: {blur}", RuntimeWarning, stacklevel=3)
+        predictive = self._mended(predictive, shaped.dtype)
+        if self.class_ratios is None:
+            return predictive
+        ratios = jnp.asarray(self.class_ratios, shaped.dtype)
+        return calibrate.LabelShift(jnp.asarray(True), jnp.ones_like(ratios), ratios)(predictive)
+
+    def accepts(self, predictive: Predictive | None = None, **arrays: Numbers) -> jax.Array:
+        """Whether each row is sure enough to be answered. The arguments are those of the call."""
+        if self.most_doubt is None:
+            raise InputError("this calibrator has no such threshold: fit it with a max_error")
+        probs = self.recalibrated(predictive, **arrays).probs
+        sureness = probs[..., 1] if self.task == "confidence" else probs.max(axis=-1)
+        return 1 - sureness <= self.most_doubt
+
     def save(self, path: str | os.PathLike[str]) -> None:
         """Write the JSON that `rj.io.load_calibrator` reads. An earlier file is replaced whole."""
         parameters = {name: values.tolist() for name, values in self.parameters.items()}
+        fields = {name: value for name, value in vars(self).items() if value is not None}
         header = {
             "format": _FORMAT,
-            "version": _VERSION,
+            "version": _VERSION if set(fields) & set(_ADDED) else 1,
             "written_by": metadata.version("reliability-jax"),
         }
-        text = strict_json(header | vars(self) | {"parameters": parameters}, indent=1)
+        text = strict_json(header | fields | {"parameters": parameters}, indent=1)
         with replacing_files(Path(path).parent, Path(path).name) as (scratch,):
             scratch.write_text(text + "\n", "utf-8")
 
-    def _recalibrated(self, predictive: Predictive, dtype: checks.DType) -> Predictive:
+    def _stated(self, arrays: dict[str, Numbers]) -> Predictive:
+        if ("confidence" in arrays) != (self.task == "confidence"):
+            raise InputError(f"this calibrator is for {self.task}, not for {', '.join(arrays)}")
+        if (set(arrays) == {"mean"}) != (self.spread is not None):
+            kind = "point predictions, as mean= alone" if self.spread else "more than a mean"
+            raise InputError(f"this calibrator is for {kind}, not for {', '.join(arrays)}")
+        if self.spread is not None:
+            arrays = arrays | {"std": self.spread}
+        if "quantiles" in arrays and self.levels is not None:
+            arrays = {"levels": np.array(self.levels)} | arrays
+        return stated_predictive(**arrays)
+
+    def _check_levels(self, predictive: Predictive) -> None:
+        """Other levels fill in another distribution, for which the threshold was not set."""
+        given = predictive.levels if isinstance(predictive, Quantiles) else ()
+        if self.levels is None or checks.is_traced(given):
+            return
+        if np.shape(given) != np.shape(self.levels) or not np.allclose(given, self.levels, 1e-6):
+            raise InputError(f"this calibrator is for the quantiles at {list(self.levels)}")
+
+    def _mended(self, predictive: Predictive, dtype: checks.DType) -> Predictive:
         if self.method == "raw":
             return predictive
         kind = getattr(calibrate, recalibrators_of(len(self.classes))[self.method].kind)
@@ -137,7 +193,7 @@ def load_calibrator(path: str | os.PathLike[str]) -> SavedCalibrator:
         document = json.loads(path.read_bytes())
         if not isinstance(document, dict) or document.get("format") != _FORMAT:
             raise InputError("it is not a calibrator; `score` writes one as calibrator.json")
-        if document["version"] != _VERSION:
+        if document["version"] not in (1, _VERSION):
             raise InputError(
                 f"it has format version {document['version']!r}, and this release reads up to "
                 f"{_VERSION}: upgrade reliability_jax"
@@ -152,8 +208,14 @@ def load_calibrator(path: str | os.PathLike[str]) -> SavedCalibrator:
 
 
 def _from_document(document: dict[str, Any]) -> SavedCalibrator:
-    fields = {field.name: document[field.name] for field in dataclasses.fields(SavedCalibrator)}
+    names = [field.name for field in dataclasses.fields(SavedCalibrator)]
+    fields = {name: document[name] for name in names if name not in _ADDED}
     fields |= {name: float(fields[name]) for name in ("alpha", "threshold", "penalty")}
+    for name in set(_ADDED) & set(document):
+        is_list = name in ("levels", "class_ratios")
+        fields[name] = tuple(map(float, document[name])) if is_list else float(document[name])
+    if not isinstance(fields["classes"], list):
+        raise InputError("the classes must be a list of names")
     fields["classes"] = tuple(map(str, fields["classes"]))
     fields["parameters"] = {k: np.array(v, float) for k, v in fields["parameters"].items()}
     return SavedCalibrator(**fields)
@@ -172,6 +234,11 @@ def _checked(saved: SavedCalibrator) -> SavedCalibrator:
     checks.require("alpha", saved.alpha, checks.FRACTION)
     if math.isnan(saved.threshold):
         raise InputError("the threshold is not a number")
+    if len(set(saved.classes)) != count:
+        raise InputError("the classes must have distinct names")
+    checks.require("penalty", saved.penalty, checks.NON_NEGATIVE)
+    checks.checked_count("free_ranks", saved.free_ranks, 0)
+    _check_added(saved)
     fields = {} if saved.method == "raw" else recalibrators_of(count)[saved.method].fields
     if set(saved.parameters) != set(fields):
         raise InputError(f"the parameters of {saved.method} must be {list(fields)}")
@@ -186,3 +253,17 @@ def _checked(saved: SavedCalibrator) -> SavedCalibrator:
         if field.rises and (np.diff(values) < 0).any():
             raise InputError(f"{name!r} must not fall")
     return saved
+
+
+def _check_added(saved: SavedCalibrator) -> None:
+    of_classes = {"class_ratios": checks.POSITIVE, "most_doubt": checks.NOT_NAN}
+    of_classes |= dict.fromkeys(("max_error", "certainty"), checks.FRACTION)
+    of_reals = {"spread": checks.POSITIVE, "levels": checks.FRACTION}
+    allowed = of_classes if saved.classes else of_reals
+    for name in _ADDED:
+        if (value := getattr(saved, name)) is not None:
+            if name not in allowed:
+                raise InputError(f"a calibrator for {saved.task} can have no {name!r}")
+            checks.require(name, value, allowed[name])
+    if saved.class_ratios is not None and len(saved.class_ratios) != len(saved.classes):
+        raise InputError("'class_ratios' must have a number for each class")

@@ -126,6 +126,58 @@ def test_apply_and_one_line_of_python_agree():
     assert new.regions.upper[0] == pytest.approx(1.645, abs=0.8)
 
 
+def test_apply_keeps_the_files_own_columns_and_can_be_gated(frame):
+    assert run("score", "p.csv").exit_code == 0
+    ids = [f"{k:04}" for k in range(399)] + ["=1+1"]
+    pd.read_csv("p.csv").assign(id=ids, lower="-1", y=frame["y"]).to_csv("new.csv", index=False)
+    applying = "score", "new.csv", "--apply", "calibrator.json", "--require"
+    done = run(*applying, "coverage>0.8")
+    written = pd.read_csv("calibrated.csv", dtype={"id": str})
+    assert written["id"].tolist() == [*ids[:-1], "'=1+1"]
+    assert (written["lower_given"] == -1).all()
+    covered = written["y"].between(written["lower"], written["upper"]).mean()
+    assert done.exit_code == 1
+    assert f"NOT MET: coverage>0.8 at ID, where it is {covered:.4g}" in done.stderr
+
+    pd.read_csv("new.csv").drop(columns="y").to_csv("new.csv", index=False)
+    assert run(*applying, "width<9").exit_code == 0
+    refused = run(*applying, "coverage>0.8")
+    assert (refused.exit_code, "have no labels" in refused.stderr) == (2, True)
+
+
+def test_two_npy_files_of_points_and_an_unlabelled_third(frame):
+    (
+        np.save("y_pred.npy", frame["x"]),
+        np.save("y.npy", frame["y"]),
+        np.save("new.npy", frame["x"] + 3),
+    )
+    done = run("score", "y_pred.npy", "y.npy", "--test", "new.npy", "--json")
+    document = json.loads(done.stdout)
+    assert document["command"] == "reliability-jax score y_pred.npy y.npy --test new.npy --seed 0"
+    assert "'prediction' (mean up from" in Page("score.html").text
+
+
+def test_an_audit_predicts_new_rows_beside_their_own_columns():
+    Path("new.csv").write_text("name,X\n007,0\n008,1\n")
+    assert run(*AUDIT, "--predict", "new.csv").exit_code == 0
+    written = pd.read_csv("predictions.csv", dtype={"name": str})
+    assert written["name"].tolist() == ["007", "008"]
+    np.testing.assert_allclose(written["mean"], [0, 1], atol=5 * np.sqrt(2 / 200))
+
+
+def test_the_page_is_short_until_it_is_opened_and_needs_no_manual():
+    assert run(*AUDIT, *["--require", "error<9"] * 30).exit_code == 0
+    html = Path("audit.html").read_text("utf-8").partition("<body>")[2]
+
+    def words(text):
+        return re.sub("<[^>]*>", " ", text).split()
+
+    assert len(words(html.partition("</section>")[0])) < 150
+    assert len(words(re.sub("(?s)</summary>.*?</details>", " ", html))) <= 1200
+    assert "<details open" not in html
+    assert "AUROC" not in words(html)
+
+
 def test_apply_matches_classes_by_name():
     saved = Path(__file__).parents[1] / "io" / "calibrators" / "temperature.json"
     Path("new.csv").write_text("logit_=c,logit_a,logit_b\n0,4,2\n9,0,0\n")

@@ -9,12 +9,13 @@ from scipy.stats import norm
 
 import reliability_jax as rj
 
-# Written in format 1. They stand for users' files, so they are never rewritten.
-FORMAT_1 = Path(__file__).parent / "calibrators"
+# Those named 2-... are in format 2, and the others in format 1. They stand for users' files, so
+# they are never rewritten.
+FIXTURES = Path(__file__).parent / "calibrators"
 
 
 def opened(name):
-    return rj.io.load_calibrator(FORMAT_1 / f"{name}.json")
+    return rj.io.load_calibrator(FIXTURES / f"{name}.json")
 
 
 @pytest.mark.parametrize(
@@ -45,6 +46,27 @@ def test_intervals_of_format_1():
     assert moved.regions.size.item() == np.inf
 
 
+def test_what_format_2_added():
+    shifted = opened("2-class_ratios")(probs=[0.5, 0.2]).predictive
+    np.testing.assert_allclose(shifted.probs[:, 1], [0.75, 3 / 7])
+    assert opened("2-max_error").accepts(probs=[0.1, 0.5, 0.79, 0.81]).tolist() == [1, 0, 0, 1]
+    points = opened("2-spread")(mean=[10.0]).regions
+    assert (points.lower.item(), points.upper.item()) == (4, 16)
+    quantiles = opened("2-levels")(quantiles=[[2.0, 3.0, 7.0]]).regions
+    np.testing.assert_allclose([quantiles.lower[0], quantiles.upper[0]], [1.5, 7.5])
+    with pytest.raises(ValueError, match="for the quantiles at"):
+        opened("2-levels")(quantiles=[[2.0, 7.0]], levels=[0.1, 0.9])
+    with pytest.raises(ValueError, match="for point predictions"):
+        opened("2-spread")(mean=[10.0], std=[1.0])
+
+
+@pytest.mark.parametrize("path", sorted(FIXTURES.iterdir()), ids=lambda path: path.stem)
+def test_a_calibrator_is_saved_in_the_oldest_format_that_holds_it(path, tmp_path):
+    rj.io.load_calibrator(path).save(tmp_path / "c.json")
+    first, again = (json.loads(each.read_text()) for each in (path, tmp_path / "c.json"))
+    assert again | {"written_by": ""} == first | {"written_by": ""}
+
+
 def test_a_plateau_on_the_threshold_stays_in_the_sets_in_float32():
     with jax.enable_x64(False):
         assert opened("histogram")(probs=[0.6]).regions.members.tolist() == [[False, True]]
@@ -53,7 +75,12 @@ def test_a_plateau_on_the_threshold_stays_in_the_sets_in_float32():
 @pytest.mark.parametrize(
     ("name", "change", "message"),
     [
-        ("temperature", {"version": 2}, "format version 2.*upgrade"),
+        ("temperature", {"version": 3}, "format version 3.*upgrade"),
+        ("temperature", {"free_ranks": "x"}, "free_ranks must be"),
+        ("temperature", {"classes": "abc"}, "list of names"),
+        ("temperature", {"spread": 1.0}, "can have no 'spread'"),
+        ("2-class_ratios", {"class_ratios": [1.0]}, "a number for each class"),
+        ("2-max_error", {"most_doubt": "NaN"}, "most_doubt must be"),
         ("temperature", {"format": "other"}, "not a calibrator"),
         ("temperature", {"threshold": "NaN"}, "not a number"),
         ("temperature", {"parameters": {"temperature": -1}}, "temperature must be"),
@@ -64,7 +91,7 @@ def test_a_plateau_on_the_threshold_stays_in_the_sets_in_float32():
     ],
 )
 def test_edited_files_are_refused(name, change, message, tmp_path):
-    document = json.loads((FORMAT_1 / f"{name}.json").read_text()) | change
+    document = json.loads((FIXTURES / f"{name}.json").read_text()) | change
     (tmp_path / "c.json").write_text(json.dumps(document))
     with pytest.raises(ValueError, match=f"c.json: .*{message}"):
         rj.io.load_calibrator(tmp_path / "c.json")

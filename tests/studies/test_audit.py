@@ -127,7 +127,7 @@ def test_a_failed_method_is_shown_and_the_others_go_on(monkeypatch, tmp_path):
         return rj.Normal(x[:, 0], 1.0), Training.judged({"diverged": True}).status
 
     monkeypatch.setattr(ladder, "diverges", diverges, raising=False)
-    monkeypatch.setitem(METHODS, "single", Method("single", "It diverges.", "ladder:diverges"))
+    monkeypatch.setitem(METHODS, "single", Method("single", "net", "It fails.", "ladder:diverges"))
     result = audit(table(), methods=["single", "bayesian_linear"])
     assert result.failures == {"single": "in split 1: Training diverged"}
     assert result["error"].sel(model="single").isnull().all()
@@ -216,6 +216,16 @@ def test_a_common_value_is_no_copy_and_a_wild_target_is_named():
     assert "repeat" not in text
     assert "49 rows repeat" in remarks(pd.concat([PLAIN, *[PLAIN[:1]] * 49]))
     assert "1e+09, outweighs" in remarks(PLAIN.assign(y=[1e9, *PLAIN["y"][1:]]))
+
+
+def test_a_slip_of_case_is_no_class_and_a_wild_input_is_named():
+    stays = np.where(PLAIN["y"] > 0, "stay", "leave").astype(object)
+    stays[np.flatnonzero(stays == "stay")[:3]] = "Stay"
+    text = remarks(PLAIN.assign(y=stays, a=PLAIN["a"].mask(PLAIN.index == 6, 999999)))
+    assert "has the classes 'leave', 'stay'." in text
+    assert "read 'Stay' (3) as 'stay'" in text
+    assert "Warning: 'a' has 999999 in row 7" in text
+    assert "missing='999999'" in text
 
 
 def test_dtypes_make_no_shift_and_spoil_no_comparison():

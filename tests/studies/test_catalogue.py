@@ -1,5 +1,7 @@
 """Every record goes through the same checks, so a new one is covered unasked."""
 
+from functools import cache, partial
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -14,9 +16,13 @@ from reliability_jax._catalogue.recalibrators import RECALIBRATORS
 from reliability_jax._inputs.audit import checked_options
 from reliability_jax._inputs.bounds import Requirement
 from reliability_jax.cli import app
+from reliability_jax.studies._assessment.constant import constant_columns
 from reliability_jax.studies._assessment.domains import Domain
 from reliability_jax.studies._assessment.figures import assess
 from reliability_jax.studies._assessment.rows import row_scores
+from reliability_jax.studies._assessment.subject import Subject
+from reliability_jax.studies._assessment.unlabelled import outlook
+from reliability_jax.studies._score.columns import acceptance
 
 KEY, ROWS = jax.random.key(0), 300
 TASKS = {"classes": "classification", "reals": "regression"}
@@ -36,6 +42,23 @@ def help_words():
     return CliRunner().invoke(app, ["audit", "--help"], env={"COLUMNS": "400"}).stdout
 
 
+@cache
+def assessed(targets):
+    """The rows' scores, and the figures of their second half, as a study makes them."""
+    (stated, y), task = predictions(targets), TASKS[targets]
+    columns = jax.tree.map(lambda x: np.asarray(x, float), row_scores(stated, y, 0.1, task))
+    assert {column.shape for column in columns.values()} == {(ROWS,)}
+    classes, raw = stated.class_count, columns | {"epistemic_rank": columns["epistemic"]}
+    raw |= constant_columns(task, classes, y, y)
+    if classes:
+        raw |= {"log_probs": np.asarray(stated.log_probs)} | acceptance(raw, 0.2)
+    halves = zip(("id", "shift"), np.arange(ROWS).reshape(2, -1), strict=True)
+    domains = [Domain(kind, kind, rows, rows, rows % 40) for kind, rows in halves]
+    figures = assess(KEY, "m", task, classes, {"raw": raw}, domains)["shift", "m", "raw"].figures
+    subject = Subject(task, "abc"[:classes], 0.1, "raw", {"raw": raw}, domains, None, None)
+    return columns, figures | {"estimated_error": outlook(subject, domains[1]).highest}
+
+
 @pytest.mark.parametrize(
     ("metric", "targets"),
     [
@@ -52,14 +75,8 @@ def test_a_metric_is_offered_computed_and_has_the_units_that_it_claims(metric, t
     assert Requirement.parse(f"{name}_upper<1")[1:3] == (name, "upper")
     assert metric.meaning.endswith(".")
 
-    columns = jax.tree.map(
-        lambda x: np.asarray(x, float), row_scores(*predictions(targets), 0.1, task)
-    )
-    assert {column.shape for column in columns.values()} == {(ROWS,)}
-    columns["epistemic_rank"] = columns["epistemic"]
-    halves = zip(("id", "shift"), np.arange(ROWS).reshape(2, -1), strict=True)
-    domains = [Domain(kind, kind, rows, rows, rows % 40) for kind, rows in halves]
-    figure = assess(KEY, "m", task, {"raw": columns}, domains)["shift", "m", "raw"].figures[name]
+    columns, figures = assessed(targets)
+    figure = figures[name]
     assert metric.limits[0] <= figure.value <= metric.limits[1]
     assert metric.shown(figure.value)
 
@@ -79,7 +96,8 @@ def test_a_method_is_offered_and_traces_to_predictions_and_a_status(method, clas
     assert checked_options(methods=method.name)[0] == [method.name]
     x = jnp.zeros((60, 2), jnp.float32)
     rows = TrainingRows(x, jnp.zeros(60, jnp.int32 if classes else float), jnp.arange(60))
-    predictive, status = jax.eval_shape(lambda rows: method(KEY, rows, x[:7], classes), rows)
+    call = partial(method, KEY, x=x[:7], classes=classes)
+    predictive, status = jax.eval_shape(call, rows) if method.compiles else call(rows)
     assert (predictive.row_shape, predictive.class_count) == ((7,), classes)
     assert status.ok.dtype == bool
 

@@ -28,11 +28,11 @@ def as_dataset(
     for labels, cell in cells.items():
         place = tuple(axis.index(label) for axis, label in zip(names, labels, strict=True))
         for name, estimate in cell.figures.items():
-            figures[name][place] = _statistics(estimate)
+            figures[name][place] = statistics(estimate)
         if cell.calibration is not None:
             np.moveaxis(curves, 0, 3)[place] = cell.calibration
         if cell.risks:
-            risks[place[:2]] = [_statistics(risk) for risk in cell.risks]
+            risks[place[:2]] = [statistics(risk) for risk in cell.risks]
 
     variables: dict[str, Any] = {k: ((*_CELL, "statistic"), v) for k, v in figures.items()}
     for name, values in zip(("stated", "observed", "bin_rows"), curves, strict=True):
@@ -44,5 +44,6 @@ def as_dataset(
     return xr.Dataset(variables, coordinates | {"statistic": list(STATISTICS), "kept": KEPT})
 
 
-def _statistics(estimate: Estimate) -> tuple[float, float, float]:
-    return estimate.value, *estimate.interval()
+def statistics(estimate: Estimate) -> list[float]:
+    """In the order of `STATISTICS`."""
+    return [estimate.value, *estimate.interval()]

@@ -1,5 +1,6 @@
 """The sets of rows that are scored apart, and how rows are dealt into folds and blocks."""
 
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import jax
@@ -11,7 +12,7 @@ LEAST_ROWS, LEAST_SHIFTED_ROWS = 50, 10
 
 
 class Domain(NamedTuple):
-    """`kind` is "id", "shift", "noise" or "all". Rows of one group are not independent.
+    """`kind` is "id", "shift", "unlabelled", "noise" or "all". A group's rows are related.
 
     Attributes:
         rows: Places in the arrays of row scores, in a random order.
@@ -24,8 +25,24 @@ class Domain(NamedTuple):
     groups: NDArray[np.int64]
     blocks: NDArray[np.int64]
 
-    def part(self, chosen: NDArray[np.bool_] | slice) -> "Domain":
-        """The rows that a mask or a slice picks."""
+    @property
+    def is_labelled(self) -> bool:
+        """If not, its rows hold stand-in targets, which no figure may read."""
+        return self.kind != "unlabelled"
+
+    @property
+    def is_shifted(self) -> bool:
+        """Whether its rows really come from elsewhere, with labels or without."""
+        return self.kind in ("shift", "unlabelled")
+
+    def is_judged_under(self, treatment: str, corrections: Sequence[str]) -> bool:
+        """Some of all the rows fitted the treatments; and `corrections` are for a shift alone."""
+        if self.kind == "all":
+            return treatment == "raw"
+        return self.is_shifted or treatment not in corrections
+
+    def part(self, chosen: NDArray[Any] | slice) -> "Domain":
+        """The rows that a mask, a slice or some places pick."""
         return Domain(
             self.name, self.kind, self.rows[chosen], self.groups[chosen], self.blocks[chosen]
         )

@@ -1,7 +1,7 @@
 """From the rows' scores to one domain's figures and curves, each with its interval."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
@@ -12,11 +12,12 @@ from numpy.typing import NDArray
 from scipy.special import ndtri
 
 from reliability_jax import metrics
-from reliability_jax._catalogue.metrics import Metric, metrics_of
+from reliability_jax._catalogue.metrics import Metric, metrics_of, proper_score
 from reliability_jax._numerics.jackknife import BLOCKS, Estimate
 from reliability_jax._numerics.ranking import auroc_in_order, deferral_in_order
 from reliability_jax._numerics.typed import jit
 from reliability_jax.predictive import Normal
+from reliability_jax.studies._assessment.classes import ByClass
 from reliability_jax.studies._assessment.domains import Domain
 from reliability_jax.studies._assessment.padding import round_size
 from reliability_jax.studies._assessment.rows import Columns, Scores, Values
@@ -52,32 +53,50 @@ def assess(
     key: jax.Array,
     method: str,
     task: str,
+    classes: int,
     treatments: Mapping[str, Columns],
     domains: Sequence[Domain],
+    corrections: Sequence[str] = (),
 ) -> Cells:
     """The first domain is ID. Rankings are for the raw predictions: recalibration keeps them."""
     longest = max(len(domain.rows) for domain in domains)
-    size, known, cells = round_size(longest) or longest, metrics_of(task), {}
+    size, cells = round_size(longest) or longest, {}
+    score = proper_score(task).name
     for number, domain in enumerate(domains):
         for treatment, columns in treatments.items():
-            if domain.kind == "all" and treatment != "raw":
+            if not domain.is_judged_under(treatment, corrections):
                 continue
-            averaged = (metric for name, metric in known.items() if name in columns)
-            cell = Cell(
-                {each.name: _average(each, columns[each.name], domain) for each in averaged}
-            )
+            cell = Cell(averages(metrics_of(task).values(), columns, domain))
+            cells[domain.name, method, treatment] = cell
+            if treatment == "raw" and number and domain.kind != "all":
+                _add_detection(cell, task, columns, domain, domains[0], min(size, MOST_SORTED))
+            if not domain.is_labelled:
+                continue
             if "stated" in columns:
-                _add_calibration(cell, jax.random.fold_in(key, number), task, columns, domain, size)
+                pair = _stated_and_observed(task, classes, columns, domain)
+                _add_calibration(cell, jax.random.fold_in(key, number), task, pair, domain, size)
+                constant = cells[domain.name, method, "raw"].figures["constant_score"]
+                cell.figures["skill"] = cell.figures[score].gain_over(constant)
+            if task != "regression" and "predicted" in columns:
+                cell.figures |= ByClass.of(task, classes, columns, domain).overall()
             if (domain.kind, treatment) == ("id", "conformal") and "label" in columns:
                 labels = columns["label"][domain.rows].astype(int)
                 for label in np.unique(labels):
-                    cell.class_coverages[label] = _share(
+                    cell.class_coverages[label] = share(
                         columns["coverage"], domain.part(labels == label)
                     )
             if treatment == "raw":
-                _add_rankings(cell, task, columns, domain, domains[0], min(size, MOST_SORTED))
-            cells[domain.name, method, treatment] = cell
+                _add_deferral(cell, task, columns, domain, min(size, MOST_SORTED))
     return cells
+
+
+def averages(wanted: Iterable[Metric], columns: Columns, domain: Domain) -> dict[str, Estimate]:
+    """Those of these figures that are means over rows, and that the domain can give."""
+    return {
+        metric.name: _average(metric, columns[metric.name], domain)
+        for metric in wanted
+        if metric.name in columns and (domain.is_labelled or not metric.needs_labels)
+    }
 
 
 def simplest_good(losses: Mapping[str, Estimate]) -> str:
@@ -87,24 +106,33 @@ def simplest_good(losses: Mapping[str, Estimate]) -> str:
     return next(name for name, gap in gaps.items() if not gap.value > gap.standard_error)
 
 
-def _share(values: NDArray[Any], domain: Domain) -> Estimate:
+def share(values: NDArray[Any], domain: Domain) -> Estimate:
+    """Of the domain's rows, those whose value is 1."""
     mean = Estimate.of_mean(values[domain.rows], domain.blocks)
-    return replace(mean, trials=len(np.unique(domain.groups)))
+    return mean.as_share(len(np.unique(domain.groups)))
 
 
 def _average(metric: Metric, values: NDArray[Any], domain: Domain) -> Estimate:
-    if metric.average == "share":
-        return _share(values, domain)
-    if metric.average == "bounded" and (finite := np.isfinite(values[domain.rows])).any():
+    if metric.average in ("bounded", "part") and (finite := np.isfinite(values[domain.rows])).any():
         domain = domain.part(finite)
+    if metric.average in ("share", "part"):
+        return share(values, domain)
     mean = Estimate.of_mean(values[domain.rows], domain.blocks)
     return mean.root() if metric.average == "root" else mean.within(*metric.limits)
 
 
+def _stated_and_observed(
+    task: str, classes: int, columns: Columns, domain: Domain
+) -> list[NDArray[Any]]:
+    """Where a third class turns up, the second one's probability no longer tells the whole."""
+    if task == "classification" and columns["label"][domain.rows].max() == classes:
+        return [1 - columns["expected"], 1 - columns["error"]]
+    return [columns[name] for name in ("stated", "outcome") if name in columns]
+
+
 def _add_calibration(
-    cell: Cell, key: jax.Array, task: str, columns: Columns, domain: Domain, size: int
+    cell: Cell, key: jax.Array, task: str, pair: list[NDArray[Any]], domain: Domain, size: int
 ) -> None:
-    pair = [columns[name] for name in ("stated", "outcome") if name in columns]
     padded = _padded(size, domain.blocks, *(column[domain.rows] for column in pair))
     figures, curve = _calibration(task, *padded)
     for name, values in figures.items():
@@ -121,10 +149,8 @@ def _add_calibration(
     cell.figures["calibration_p_value"] = Estimate(float(p_value), np.full(BLOCKS, np.nan))
 
 
-def _add_rankings(
-    cell: Cell, task: str, columns: Columns, domain: Domain, familiar: Domain, size: int
-) -> None:
-    domain, familiar = domain.part(slice(size)), familiar.part(slice(size))
+def _add_deferral(cell: Cell, task: str, columns: Columns, domain: Domain, size: int) -> None:
+    domain = domain.part(slice(size))
     rows = columns["total"][domain.rows], columns["error"][domain.rows]
     # In units of the largest loss, which float32 can hold.
     unit = float(rows[1].max()) or 1.0
@@ -134,8 +160,12 @@ def _add_rankings(
     if metrics_of(task)["error"].average == "root":
         estimates = [each.root() for each in estimates]
     *cell.risks, cell.figures["aurc"] = estimates
-    if domain.kind in ("id", "all"):
-        return
+
+
+def _add_detection(
+    cell: Cell, task: str, columns: Columns, domain: Domain, familiar: Domain, size: int
+) -> None:
+    domain, familiar = domain.part(slice(size)), familiar.part(slice(size))
     rows_of_both, blocks = np.r_[familiar.rows, domain.rows], np.r_[familiar.blocks, domain.blocks]
     is_shifted = np.arange(len(blocks)) >= len(familiar.rows)
     for name, metric in metrics_of(task).items():

@@ -25,9 +25,20 @@ HARMS = ("error_rises", "score_worsens", "undercovers", "calibration_slips")
 Finding = dict[str, Any]
 
 
-def finding(topic: str, text: str, claims: Sequence[str] = (), domain: str = ID) -> Finding:
-    """`claims` says to a program what `text` says to a person."""
-    return {"topic": topic, "domain": domain, "claims": list(claims), "text": text}
+def finding(
+    topic: str,
+    text: str,
+    claims: Sequence[str] = (),
+    domain: str = ID,
+    brief: str = "",
+    remedy: str = "",
+) -> Finding:
+    """`claims` says to a program what `text` says to a person.
+
+    Of a fault, the verdict may quote the `brief` account and the `remedy`.
+    """
+    found = {"topic": topic, "domain": domain, "claims": list(claims), "text": text}
+    return found | {"brief": brief, "remedy": remedy}
 
 
 def paired_side(loss: Estimate, other: Estimate, level: float) -> int:
@@ -46,7 +57,12 @@ def joined(words: Sequence[str]) -> str:
 
 @dataclass(frozen=True)
 class Narrator:
-    """Speaks of one method, whose point predictions are taken under one treatment."""
+    """Speaks of one method, whose point predictions are taken under one treatment.
+
+    Attributes:
+        recalibration: The treatment that would be shipped.
+        title: What to call the method, if the report has several.
+    """
 
     cells: Cells
     method: str
@@ -54,6 +70,8 @@ class Narrator:
     task: str
     alpha: float
     classes: Sequence[str]
+    recalibration: str
+    title: str = ""
 
     def figure(self, domain: str, name: str, treatment: str | None = None) -> Estimate:
         """One figure of the method."""
@@ -105,7 +123,8 @@ class Narrator:
             text += f" ({error})." if lean else f". Level by level, it is miscalibrated ({error})."
         else:
             text += "." if lean else f". These rows show no miscalibration that matters ({error})."
-        return finding("calibration", text, claims, domain)
+        brief = f"As given, it is {claims[0]}." if claims else ""
+        return finding("calibration", text, claims, domain, brief)
 
     def conformal(self) -> Finding:
         """What the conformal regions give on ID rows."""
@@ -114,7 +133,9 @@ class Narrator:
         )
         if whole == 1:
             text = f"Conformal {self.regions} rule nothing out: the calibration rows are too few, "
-            return finding("conformal", text + "or the model knows too little.", ["uninformative"])
+            text += "or the model knows too little."
+            brief = f"Its {self.regions} rule nothing out."
+            return finding("conformal", text, ["uninformative"], ID, brief, "Give it more rows.")
         real = self.task == "regression"
         size = f"are {number(width)} wide" if real else f"have size {width:.2f}"
         text = f"Conformal {self.regions} cover {percent(coverage)}, and {size} on average."
@@ -126,8 +147,12 @@ class Narrator:
         if not short:
             return finding("conformal", text)
         worst = min(short, key=lambda label: each[label].value)
-        text += f" But class {self.classes[worst]!r} is covered only {percent(each[worst].value)}"
-        return finding("conformal", text + " of the time.", ["class_undercovered"])
+        fault = f"{self.classes[worst]!r} is covered only {percent(each[worst].value)} of the time."
+        remedy = "Calibrate a set for each class, if all must be covered."
+        claims = ["class_undercovered"]
+        return finding(
+            "conformal", f"{text} But class {fault}", claims, ID, f"Class {fault}", remedy
+        )
 
     def deferral(self, domain: str) -> list[Finding]:
         """Whether passing the doubtful rows to a person would help."""
@@ -148,7 +173,8 @@ class Narrator:
         claims += more
         text = f"{error}. {coverage}."
         detection = self.figure(name, "auroc", "raw")
-        side, area = detection.side(0.5, level), f"(AUROC {detection.value:.2f})"
+        side = detection.side(0.5, level)
+        area = f"(beside a familiar row, {percent(detection.value)} of these are the less sure)"
         if side and abs(detection.value - 0.5) >= _FAINT:
             claims.append("uncertainty_rises" if side > 0 else "uncertainty_falls")
             text += f" The model is {'less sure' if side > 0 else 'surer'} there {area}."
@@ -162,9 +188,17 @@ class Narrator:
             place = f"Under input noise of {name.removeprefix('noise ')} standard deviation"
             place += "" if name == "noise 1" else "s"
         nothing = "" if claims else " no shift can be shown:"
-        return finding(
-            "shift", f"{place} ({len(domain.rows):,} rows){nothing} {text}", claims, name
-        )
+        text = f"{place} ({len(domain.rows):,} rows){nothing} {text}"
+        return finding("shift", text, claims, name, self._harm(place, name, error, claims))
+
+    def _harm(self, place: str, domain: str, error: str, claims: Sequence[str]) -> str:
+        harms = [error] if "error_rises" in claims else []
+        if "score_worsens" in claims:
+            harms.append("its stated uncertainty fits worse")
+        if "undercovers" in claims:
+            coverage = self.figure(domain, "coverage", "conformal").value
+            harms.append(f"{self.regions} cover only {percent(coverage)}")
+        return f"{place}, {joined(harms)}." if harms else ""
 
     def _change(self, domain: Domain, name: str, level: float) -> int:
         there, here = self.figure(domain.name, name), self.figure(ID, name)
@@ -178,7 +212,7 @@ class Narrator:
         if side := self._change(domain, "error", level):
             verb = "rises" if side > 0 else "falls"
             return f"the {self.error_name} {verb} from {here} to {there}", [f"error_{verb}"]
-        text = f"the {self.error_name} of {there} cannot be told from ID's {here}"
+        text = f"the {self.error_name} of {there} cannot be told from the familiar rows' {here}"
         if self._change(domain, self.score.name, level) <= 0:
             return text, []
         here, there = (number(self.figure(d, self.score.name).value) for d in (ID, domain.name))
@@ -232,22 +266,30 @@ def too_few(rows: int, alpha: float) -> list[str]:
     return [text] if (rows + 1) * alpha < 1 else []
 
 
-def _place(domain: str) -> str:
+def place_of(domain: str) -> str:
+    """A domain in a sentence."""
     return "the test file" if domain == "test" else domain
 
 
-def advice(shifts: Sequence[Finding]) -> list[Finding]:
-    """What to do about the domains where something went wrong."""
+def advice(shifts: Sequence[Finding], weighting: str) -> list[Finding]:
+    """What to do about the domains where something went wrong. `weighting` says how to weight."""
     harmed = [found for found in shifts if set(found["claims"]) & set(HARMS)]
     mended = [found["domain"] for found in harmed if "weighting_restores" in found["claims"]]
     others = list(dict.fromkeys(f["domain"] for f in harmed if f["domain"] not in mended))
-    mended, others = ([_place(name) for name in names] for names in (mended, others))
-    sentences = []
+    mended, others = ([place_of(name) for name in names] for names in (mended, others))
+    sentences, remedies = [], []
     if mended:
-        sentences.append(f"Use weighted conformal prediction for {joined(mended)}.")
+        sentences.append(f"{weighting} for {joined(mended)}.")
+        remedies.append(f"{weighting} for {_few(mended)}.")
     if others:
+        action = "and recalibrate or retrain on them."
         sentences.append(
-            f"Do not carry the ID figures over to {joined(others)}: label some rows from there, "
-            "and recalibrate or retrain on them."
+            f"Do not carry the familiar rows' figures over to {joined(others)}: label some rows "
+            f"from there, {action}"
         )
-    return [finding("advice", " ".join(sentences))] if sentences else []
+        remedies.insert(0, f"Label some rows from {_few(others)}, {action}")
+    return [finding("advice", " ".join(sentences), remedy=" ".join(remedies))] if harmed else []
+
+
+def _few(places: Sequence[str]) -> str:
+    return places[0] if len(places) == 1 else f"each of those {len(places)} domains"

@@ -2,17 +2,30 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import xarray as xr
 
+from reliability_jax._catalogue.methods import title_of
 from reliability_jax._catalogue.metrics import Metric, metrics_in
 from reliability_jax._errors import InputError
 from reliability_jax._inputs.bounds import Requirement
 from reliability_jax._text import listed
+from reliability_jax.studies._assessment.domains import ID
+from reliability_jax.studies._assessment.findings import place_of
+from reliability_jax.studies._assessment.scope import Scope, scope_of
 
-_COLUMNS = ["requirement", "domain", "model", "treatment", "measured", "met"]
+_COLUMNS = ["requirement", "domain", "model", "treatment", "measured", "met", "slice", "judged"]
+# Figures that some rows do not define, as the precision of a class that is never predicted.
+_MAY_BE_UNDEFINED = ("precision", "recall", "auc", "accepted_error", "skill")
+
+
+class _Reading(NamedTuple):
+    domain: str
+    treatment: str
+    measured: float
+    rows: int
 
 
 def check_requirements(result: xr.Dataset, requirements: str | Iterable[str]) -> pd.DataFrame:
@@ -20,15 +33,19 @@ def check_requirements(result: xr.Dataset, requirements: str | Iterable[str]) ->
 
     A requirement is `[qualifier:...]figure[_lower|_upper] sign number`. By default it is checked
     for the chosen method, on ID and on every shifted domain but input noise. Regions are the
-    conformal ones, and other figures those after the chosen recalibration. A qualifier names
-    another method, treatment or domain. A missing figure, as of a method that failed, is not met.
+    conformal ones, and other figures those after the chosen recalibration; a bound on `error`,
+    `precision` or `recall` must hold for the predictions as given, too. A qualifier names another
+    method, treatment or domain, or one class or group. A missing figure, as of a method that
+    failed, is not met.
 
     Args:
         result: From `audit` or `score`.
-        requirements: Such as "coverage>=0.85", "raw:ece_upper<0.1" or "gp:noise 0.5:error<0.3".
+        requirements: Such as "coverage>=0.85", "raw:ece_upper<0.1", "gp:noise 0.5:error<0.3",
+            "class ill:recall_lower>0.8" or "sex = f:error<0.2".
 
     Returns:
-        A row for each requirement and domain, with what was `measured` and whether it is `met`.
+        A row for each requirement and domain, with what was `measured`, whether it is `met`, and
+        in words what was `judged`. Where two treatments are judged, the row is the worse one's.
 
     Example:
         >>> y = jax.random.normal(jax.random.key(0), (2000,))
@@ -40,43 +57,100 @@ def check_requirements(result: xr.Dataset, requirements: str | Iterable[str]) ->
     for text in [requirements] if isinstance(requirements, str) else requirements:
         required = Requirement.parse(text)
         if required.metric not in known:
-            raise InputError(f"this report has no {required.metric!r}, only {listed(known)}")
+            why = "" if "verdict" in result.attrs else "the rows have no labels, so "
+            raise InputError(f"{why}this report has no {required.metric!r}, only {listed(known)}")
         metric = known[required.metric]
-        cell, domains = _place(result, metric, required.qualifiers)
-        for domain in domains:
-            figure = result[required.metric].sel(cell | {"domain": domain})
-            measured = figure.sel(statistic=required.statistic).item()
-            # Only a fit can fail; any other gap is a figure that no run would give.
-            may_fail = cell["treatment"] == "weighted" and metric.of_regions
-            if math.isnan(measured) and not may_fail and cell["model"] not in result.failures:
-                raise InputError(
-                    f"the requirement {text!r}: {cell['treatment']} has no such figure at {domain}"
-                )
-            met = required.comparison.holds(measured, required.bound)
-            checked.append([text, domain, *cell.values(), measured, met])
+        try:
+            scope = scope_of(result, metric, required.qualifiers)
+            checked += [
+                [text, *_judge(result, required, metric, scope, domain)] for domain in scope.domains
+            ]
+        except InputError as error:
+            raise InputError(f"the requirement {text!r}: {error}") from None
     return pd.DataFrame(checked, columns=_COLUMNS)
 
 
-def _place(
-    result: xr.Dataset, metric: Metric, qualifiers: list[str]
-) -> tuple[dict[str, Any], list[str]]:
-    treatment = "conformal" if metric.of_regions else result.attrs["recalibration"]
-    only_raw = metric.only_raw or "all rows" in map(str.strip, qualifiers)
-    cell = {"model": result.attrs["model"], "treatment": "raw" if only_raw else treatment}
-    rest = []
-    for word in qualifiers:
-        if axes := [axis for axis in cell if word.strip() in result[axis].values]:
-            cell[axes[0]] = word.strip()
-        else:
-            rest.append(word)
-    kinds = dict(zip(result["domain"].values.tolist(), result["kind"].values, strict=True))
-    if not rest:
-        wanted = ("shift",) if metric.of_shift else ("id", "shift")
-        if domains := [name for name, kind in kinds.items() if kind in wanted]:
-            return cell, domains
-        raise InputError(f"a bound on {metric.name} needs a shifted domain, or a noise named")
-    named = ":".join(rest).strip()
-    if domains := [name for name in kinds if name == named or name.endswith(f" = {named}")]:
-        return cell, domains
-    known = [*(label for axis in cell for label in result[axis].values.tolist()), *kinds]
-    raise InputError(f"{named!r} is no method, treatment or domain. Use {listed(known)}")
+def _judge(
+    result: xr.Dataset, required: Requirement, metric: Metric, scope: Scope, domain: str
+) -> list[Any]:
+    def read(domain: str, treatment: str) -> _Reading:
+        return _read(result, metric, required.statistic, scope, domain, treatment)
+
+    def is_met(reading: _Reading) -> bool:
+        return bool(required.comparison.holds(reading.measured, required.bound))
+
+    def badness(reading: _Reading) -> tuple[bool, float]:
+        sign = 1 if required.comparison.sign[0] == "<" else -1
+        return not is_met(reading), sign * reading.measured
+
+    treatment = scope.treatment or _usual_treatment(result, metric, domain)
+    as_given_too = metric.of_answers and not scope.treatment
+    treatments = dict.fromkeys(["raw", treatment] if as_given_too else [treatment])
+    readings = [read(domain, each) for each in treatments]
+    worst = max(readings, key=badness)
+    # ID is a part of a score's rows, and the part must not pass where the whole does not.
+    if as_given_too and is_met(worst) and domain == ID and "all rows" in result["domain"]:
+        readings.append(read("all rows", "raw"))
+        worst = worst if is_met(readings[-1]) else readings[-1]
+    judged = _judged(result, metric, required.statistic, scope, worst)
+    if len(treatments) > 1 and readings[0].measured != readings[1].measured:
+        other = readings[worst.treatment == "raw"]
+        judged += f" ({_state(other.treatment)}, it is {other.measured:.4g})"
+    cell = worst.domain, scope.model, worst.treatment
+    return [*cell, worst.measured, is_met(worst), scope.slice, judged]
+
+
+def _usual_treatment(result: xr.Dataset, metric: Metric, domain: str) -> str:
+    if metric.only_raw or domain == "all rows":
+        return "raw"
+    if result.attrs.get("corrected_for") == domain and metric.name != "estimated_error":
+        return "weighted" if metric.of_regions else "corrected"
+    return "conformal" if metric.of_regions else str(result.attrs["recalibration"])
+
+
+def _read(
+    result: xr.Dataset, metric: Metric, statistic: str, scope: Scope, domain: str, treatment: str
+) -> _Reading:
+    cell = {"domain": domain, "treatment": treatment, "statistic": statistic}
+    if scope.slice:
+        measured = result[f"slice_{metric.name}"].sel(cell | {"slice": scope.slice}).item()
+        rows = result["slice_rows"].sel(domain=domain, slice=scope.slice).item()
+    else:
+        measured = result[metric.name].sel(cell | {"model": scope.model}).item()
+        rows = result["rows"].sel(domain=domain).item()
+    # Only a fit can fail; any other gap is a figure that no run would give.
+    may_fail = treatment == "weighted" and metric.of_regions is not None
+    may_fail = may_fail or metric.name in _MAY_BE_UNDEFINED or not rows
+    if math.isnan(measured) and not may_fail and scope.model not in result.failures:
+        raise InputError(f"{treatment} has no such figure at {domain}")
+    return _Reading(domain, treatment, measured, rows)
+
+
+def _judged(
+    result: xr.Dataset, metric: Metric, statistic: str, scope: Scope, reading: _Reading
+) -> str:
+    """As in "the error rate as given, for class ill, on 52 familiar rows"."""
+    what = f"the {metric.title}"
+    if metric.name in ("precision", "recall") and not scope.slice.startswith("class "):
+        classes = result.attrs["classes"]
+        what += f" of class {classes[1]!r}" if len(classes) == 2 else " averaged over the classes"
+    if statistic != "value":
+        what = f"the {statistic} end of the 95% interval of {what}"
+    parts = [f"{what} {_state(reading.treatment)}"]
+    parts += [f"for {title_of(scope.model)}"] if result.attrs["study"] == "audit" else []
+    parts += [f"for {scope.slice}"] if scope.slice else []
+    rows = {ID: f"{reading.rows:,} held-out rows", "all rows": f"all {reading.rows:,} rows"}
+    rows["new rows"] = rows["all rows"]
+    usual = f"{reading.rows:,} rows of {place_of(reading.domain)}"
+    return ", ".join([*parts, f"on {rows.get(reading.domain, usual)}"])
+
+
+def _state(treatment: str) -> str:
+    states = {
+        "raw": "as given",
+        "conformal": "of the conformal regions",
+        "weighted": "of the weighted conformal regions",
+        "recalibrated": "after recalibration",
+        "corrected": "after correction for the class shares",
+    }
+    return states.get(treatment, f"after {treatment.replace('_', ' ')} recalibration")

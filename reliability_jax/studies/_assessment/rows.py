@@ -13,7 +13,8 @@ from reliability_jax._numerics.typed import jit
 from reliability_jax.predictive import Categorical, Predictive, uncertainty
 
 # By the name of a metric; or "total" for the uncertainty, "stated" and "outcome" for what
-# calibration compares, and "label".
+# calibration compares, "label", "predicted" for the likeliest class or the mean, and "expected" for
+# the error that a prediction states. The studies add the matrix "log_probs".
 Scores = dict[str, jax.Array]
 Columns = dict[str, NDArray[np.float64]]
 # What a compiled function takes from the host.
@@ -34,6 +35,7 @@ def row_scores(
     if task == "regression":
         confidence = correct = jnp.full_like(y, jnp.nan)
         scores["stated"] = metrics.pit(predictive, y)
+        scores |= {"predicted": predictive.mean, "expected": predictive.variance}
     else:
         probs = predictive.probs
         if unseen:
@@ -44,7 +46,8 @@ def row_scores(
             stated, outcome = probs[:, 1], (y == 1).astype(probs.dtype)
         if task == "confidence":
             confidence, correct, scores["total"] = stated, outcome, probs[:, 0]
-        scores |= {"stated": stated, "outcome": outcome}
+        scores |= {"stated": stated, "outcome": outcome, "expected": 1 - confidence}
+        scores["predicted"] = probs.argmax(axis=1)
     rows = Rows(predictive, jnp.asarray(y), parts, confidence, correct)
     return scores | {k: each.of_rows(rows) for k, each in metrics_of(task).items() if each.of_rows}
 

@@ -10,11 +10,12 @@ from numpy.typing import NDArray
 
 from reliability_jax._errors import InputError
 from reliability_jax._inputs.comparison import Comparison
-from reliability_jax._inputs.names import MISSING_MARKS, as_text, clean
+from reliability_jax._inputs.names import MISSING_MARKS, as_text, clean, plain_name
 from reliability_jax._text import argument, listed
 from reliability_jax.io import find_column
 from reliability_jax.studies._assessment.domains import ID, LEAST_ROWS, LEAST_SHIFTED_ROWS
 from reliability_jax.studies._tables.encoding import checked_frame
+from reliability_jax.studies._tables.slips import unify_spellings, wild_cells
 
 MOST_CLASSES, MOST_DOMAINS = 50, 12
 _FEW_VALUES, _LARGEST = 10, 1e50
@@ -33,7 +34,10 @@ class Cases(NamedTuple):
 
     Attributes:
         y: Real targets, or labels. A class that ID lacks has the label `len(classes)`.
+            Rows without a label hold a stand-in.
         measured: The target's own column, before any comparison.
+        unlabelled: The domains that have no labels at all.
+        aside: The columns that are judged or name slices, whether or not they are inputs.
     """
 
     inputs: pd.DataFrame
@@ -42,48 +46,74 @@ class Cases(NamedTuple):
     measured: pd.Series
     domain: NDArray[np.int64]
     domains: list[str]
+    unlabelled: list[str]
+    aside: pd.DataFrame
 
 
-def gather(
-    frame: pd.DataFrame,
-    test: pd.DataFrame | None,
-    target: str,
-    task: str | None,
-    domain: str | None,
-    train_on: Sequence[Any],
-    drop: Sequence[str],
-    remarks: Remarks,
-) -> Cases:
-    """The arguments are as in `audit`."""
+class Roles(NamedTuple):
+    """What the arguments of `audit` say of the columns."""
+
+    target: str
+    task: str | None
+    domain: str | None
+    train_on: Sequence[Any]
+    drop: Sequence[str]
+    slices: Sequence[str]
+    judged: Sequence[str]
+
+
+def gather(frame: pd.DataFrame, test: pd.DataFrame | None, roles: Roles, remarks: Remarks) -> Cases:
+    """Columns of predictions are no inputs, and a column of slices is one unless it is dropped."""
     frame = checked_frame(frame).reset_index(drop=True)
-    column, comparison = _find_target(frame.columns, target)
-    domain = None if domain is None else find_column(frame.columns, domain)
-    dropped = {find_column(frame.columns, name) for name in drop} - {domain}
+    column, comparison = _find_target(frame.columns, roles.target)
+    domain = None if roles.domain is None else find_column(frame.columns, roles.domain)
+    dropped = {find_column(frame.columns, name) for name in roles.drop} - {domain}
+    aside = list(dict.fromkeys([*roles.slices, *roles.judged]))
     if column == domain or column in dropped:
         raise InputError(f"the target {column!r} cannot be dropped, or be the domain")
-    names = _domain_names(frame, domain, train_on)
-    frame = frame.drop(columns=[*dropped, *([domain] if domain else [])])
+    if taken := {column, domain} & set(aside):
+        raise InputError(f"{listed(map(str, taken))} cannot also hold slices or predictions")
+    names = _domain_names(frame, domain, roles.train_on, remarks)
+    remarks.warnings += wild_cells(frame.drop(columns=list({column, domain, *dropped} - {None})))
+    frame = frame.drop(columns=[*(dropped - set(aside)), *([domain] if domain else [])])
     if test is not None:
-        test = _aligned(checked_frame(test).reset_index(drop=True), frame)
+        test = aligned(test, frame, "the test file", optional=column)
+        wild = wild_cells(test.drop(columns=column))
+        remarks.warnings += [f"In the test file: {text}" for text in wild]
         names = np.r_[names, np.full(len(test), "test", object)]
-        frame = pd.concat([frame, test], ignore_index=True)
+        frame = stacked(frame, test)
+    frame, notes = unify_spellings(frame)
+    remarks.notes += notes
 
     labelled = frame[column].notna().to_numpy()
-    if not labelled.all():
-        remarks.notes.append(f"Left out {(~labelled).sum():,} rows, as {column!r} is missing.")
-    if (count := (labelled & (names == ID)).sum()) < LEAST_ROWS:
+    unlabelled = sorted(set(names) - set(names[labelled]) - {ID})
+    kept = labelled | np.isin(names, unlabelled)
+    _check_counts(names[kept], test is not None, "test" in unlabelled)
+    if not kept.all():
+        remarks.notes.append(f"Left out {(~kept).sum():,} rows, as {column!r} is missing.")
+    named = pd.Series(names, dtype=object).where(kept)
+    index, domains = _numbered(named, unlabelled, domain, remarks)
+    if unlabelled := [name for name in unlabelled if name in domains]:
+        remarks.notes.append(
+            f"No row of {listed(unlabelled)} has {column!r}: errors are estimated."
+        )
+    frame, index, labelled = frame[index >= 0], index[index >= 0], labelled[index >= 0]
+    frame = frame.reset_index(drop=True)
+    measured = frame[column].where(labelled, frame[column][index == 0].iloc[0])
+    y, classes = _targets(measured, comparison, roles.task, index == 0, remarks)
+    inputs = frame.drop(columns=[column, *(dropped & set(aside) | set(roles.judged))])
+    return Cases(inputs, y, classes, measured, index, domains, unlabelled, frame[aside])
+
+
+def _check_counts(names: NDArray[Any], has_test: bool, test_lacks_labels: bool) -> None:
+    if (count := (names == ID).sum()) < LEAST_ROWS:
         raise InputError(
             f"there are {count} rows with a target to learn from, and an audit needs {LEAST_ROWS}: "
             "it parts them into training, calibration and test rows"
         )
-    if test is not None and (count := (labelled & (names == "test")).sum()) < LEAST_SHIFTED_ROWS:
-        raise InputError(
-            f"the test file has {count} rows with a target, and needs {LEAST_SHIFTED_ROWS}"
-        )
-    index, domains = _numbered(pd.Series(names, dtype=object).where(labelled), domain, remarks)
-    frame, index = frame[index >= 0].reset_index(drop=True), index[index >= 0]
-    y, classes = _targets(frame[column], comparison, task, index == 0, remarks)
-    return Cases(frame.drop(columns=column), y, classes, frame[column], index, domains)
+    if has_test and (count := (names == "test").sum()) < LEAST_SHIFTED_ROWS:
+        rows = "rows" if test_lacks_labels else "rows with a target"
+        raise InputError(f"the test file has {count} {rows}, and needs {LEAST_SHIFTED_ROWS}")
 
 
 def _find_target(columns: pd.Index, target: str) -> tuple[str, Comparison | None]:
@@ -95,14 +125,18 @@ def _find_target(columns: pd.Index, target: str) -> tuple[str, Comparison | None
     return find_column(columns, comparison.name), comparison
 
 
-def _domain_names(frame: pd.DataFrame, domain: str | None, train_on: Sequence[Any]) -> NDArray[Any]:
+def _domain_names(
+    frame: pd.DataFrame, domain: str | None, train_on: Sequence[Any], remarks: Remarks
+) -> NDArray[Any]:
     if domain is None:
         if train_on:
             raise InputError(
                 f"{argument('train_on')} needs {argument('domain')}, the column that holds it"
             )
         return np.full(len(frame), ID, object)
-    values = as_text(frame[domain]).fillna("(missing)")
+    unified, notes = unify_spellings(frame[[domain]])
+    remarks.notes += notes
+    values = as_text(unified[domain]).fillna("(missing)")
     present = sorted(values.unique())
     if not train_on:
         raise InputError(
@@ -129,16 +163,22 @@ def _find_value(present: list[str], wanted: Any, column: str) -> str:
     return near[0]
 
 
-def _aligned(test: pd.DataFrame, frame: pd.DataFrame) -> pd.DataFrame:
+def aligned(
+    test: pd.DataFrame, frame: pd.DataFrame, place: str, optional: str | None = None
+) -> pd.DataFrame:
+    """Another table, with the columns and types of `frame`, whose numbers become floats too."""
+    test = checked_frame(test).reset_index(drop=True)
+    if optional is not None and plain_name(optional) not in map(plain_name, test.columns):
+        test[optional] = np.nan
     try:
         test = test[[find_column(test.columns, name) for name in frame]]
     except InputError as error:
-        raise InputError(f"in the test file, {error}") from None
+        raise InputError(f"in {place}, {error}") from None
     test = test.set_axis(frame.columns, axis=1)
     for name in frame:
         numeric, numeric_there = (pd.api.types.is_numeric_dtype(f[name]) for f in (frame, test))
         if numeric and not numeric_there and test[name].notna().any():
-            raise InputError(f"column {name!r} holds numbers, but text in the test file")
+            raise InputError(f"column {name!r} holds numbers, but text in {place}")
         if numeric != numeric_there or test[name].dtype == bool:
             test[name] = test[name].astype(float) if numeric else as_text(test[name])
         if numeric:
@@ -146,8 +186,14 @@ def _aligned(test: pd.DataFrame, frame: pd.DataFrame) -> pd.DataFrame:
     return test
 
 
+def stacked(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
+    """Their rows in turn. A categorical column stays so, which keeps its spellings apart."""
+    kinds = dict.fromkeys(first.select_dtypes("category"), "category")
+    return pd.concat([first, second], ignore_index=True).astype(kinds)
+
+
 def _numbered(
-    named: pd.Series, column: str | None, remarks: Remarks
+    named: pd.Series, unlabelled: Sequence[str], column: str | None, remarks: Remarks
 ) -> tuple[NDArray[np.int64], list[str]]:
     """Each row's domain, or -1 to leave it out. Small domains, and those past the limit, pool."""
     pooled = f"other values of {column}"
@@ -155,7 +201,10 @@ def _numbered(
     sizes = sizes.sort_values(ascending=False, kind="stable")
     room = MOST_DOMAINS - 1 if len(sizes) > MOST_DOMAINS else MOST_DOMAINS
     own = sorted(sizes.index[sizes >= LEAST_SHIFTED_ROWS][:room])
-    if (rest := sizes.drop(own)).size:
+    rest = sizes.drop(own)
+    if lost := [name for name in rest.index if name in unlabelled]:
+        remarks.notes.append(f"Left out {listed(lost)}, with few rows and no target.")
+    if (rest := rest.drop(lost)).size:
         enough = rest.sum() >= LEAST_SHIFTED_ROWS
         remarks.notes.append(
             f"{'Pooled' if enough else 'Left out'} {listed(rest.index)}: up to {MOST_DOMAINS} "

@@ -38,12 +38,12 @@ def on_principal_axes(training: NDArray[Any], x: NDArray[Any]) -> tuple[NDArray[
     return turned, (x @ axes.T).astype(x.dtype)
 
 
-def centred(predictive: Predictive, y: NDArray[Any]) -> tuple[Predictive, NDArray[Any]]:
-    """Targets measured from their means, as a far mean would round its interval's width away."""
+def centred(predictive: Predictive) -> tuple[Predictive, NDArray[Any]]:
+    """About 0, and the means taken off, as a far one would round its interval's width away."""
     if not isinstance(predictive, Normal):
-        return predictive, y
+        return predictive, np.zeros(predictive.row_shape)
     mean = np.asarray(predictive.loc)
-    return set_fields(copy.copy(predictive), loc=np.zeros_like(mean)), y - mean
+    return set_fields(copy.copy(predictive), loc=np.zeros_like(mean)), mean
 
 
 def notes(names: Sequence[str], rows: int, width: int) -> list[str]:

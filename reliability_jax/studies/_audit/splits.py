@@ -33,6 +33,8 @@ class Plan(NamedTuple):
     calibration: NDArray[np.int64]
     # Places among the training rows of those that repeat no earlier one.
     distinct: NDArray[np.int64]
+    # All the ID rows, in a random order of their groups.
+    familiar: NDArray[np.int64]
 
 
 class Split(NamedTuple):
@@ -43,7 +45,8 @@ class Split(NamedTuple):
         places: Where the rows to score stand in the domains' numbering.
         calibration_weights: The density ratio of each domain to ID, `(domains, calibration rows)`.
         weights: For each row of `x`, that of its own domain.
-        unit: The standard deviation by which real targets were divided.
+        centre, unit: What was subtracted from real targets, and what they were then divided by.
+        training_rows, rows: The table's row that each of `training` and of `x` came from.
     """
 
     training: TrainingRows
@@ -53,7 +56,10 @@ class Split(NamedTuple):
     places: NDArray[np.int64]
     calibration_weights: NDArray[Any]
     weights: NDArray[Any]
+    centre: float
     unit: float
+    training_rows: NDArray[np.int64]
+    rows: NDArray[np.int64]
 
 
 def plan_splits(
@@ -71,7 +77,7 @@ def plan_splits(
     training = _same_length([rows[steps > last] for steps in ahead])
     calibration = _same_length([rows[(steps > 0) & (steps <= last)] for steps in ahead])
     firsts = [np.sort(np.unique(groups[own], return_index=True)[1]) for own in training]
-    return Plan(folds, training, calibration, _same_length(firsts))
+    return Plan(folds, training, calibration, _same_length(firsts), rows)
 
 
 def list_domains(
@@ -82,7 +88,8 @@ def list_domains(
     domains = []
     for number, name in enumerate(cases.domains):
         rows = order[cases.domain[order] == number]
-        domains.append(Domain(name, "shift" if number else "id", rows, groups[rows], blocks[rows]))
+        kind = "unlabelled" if name in cases.unlabelled else "shift" if number else "id"
+        domains.append(Domain(name, kind, rows, groups[rows], blocks[rows]))
     for number, std in enumerate(noise, 1):
         rows = domains[0].rows + number * len(groups)
         domains.append(domains[0]._replace(name=f"noise {std:g}", kind="noise", rows=rows))
@@ -109,7 +116,7 @@ def prepare(
     splits = []
     for fold, encoder in enumerate(encoders):
         training, calibration = plan.training[fold], plan.calibration[fold]
-        x, (y, unit) = encoder(*columns, width), _standard_targets(cases, training)
+        x, (y, centre, unit) = encoder(*columns, width), _standard_targets(cases, training)
         spread = x[training].std(axis=0)
 
         def at(
@@ -135,13 +142,42 @@ def prepare(
                 weights = np.where(own == number, ratios, weights)
                 calibration_weights[number] = ratios[: len(calibration)]
         learned = TrainingRows(x[training], y[training], plan.distinct[fold])
-        scores_at = places[folds == fold]
-        splits.append(
-            Split(
-                learned, inputs, y[rows % count], own, scores_at, calibration_weights, weights, unit
-            )
-        )
+        judged = inputs, y[rows % count], own, places[folds == fold]
+        origins = training, rows % count
+        splits.append(Split(learned, *judged, calibration_weights, weights, centre, unit, *origins))
     return splits
+
+
+def final_split(
+    cases: Cases, columns: tuple[NDArray[Any], NDArray[Any]], plan: Plan, groups: NDArray[Any]
+) -> Split:
+    """The first split's calibration rows calibrate, and all other ID rows are learned from.
+
+    In `columns`, the rows to predict follow the table's.
+    """
+    calibration, new = plan.calibration[0], np.arange(len(cases.y), len(columns[0]))
+    training = plan.familiar[~np.isin(groups[plan.familiar], groups[calibration])]
+    encoder = Encoder.of(*(part[training] for part in columns))
+    x, (y, centre, unit) = encoder(*columns, encoder.width), _standard_targets(cases, training)
+    distinct = np.sort(np.unique(groups[training], return_index=True)[1])
+    learned, rows = TrainingRows(x[training], y[training], distinct), np.r_[calibration, new]
+    scored = x[rows], np.resize(y[calibration], len(rows)), np.zeros_like(rows), new
+    weights = np.ones((1, len(calibration))), np.ones(len(rows))
+    return Split(learned, *scored, *weights, centre, unit, training, rows)
+
+
+def density_ratios(
+    splits: Sequence[Split], domains: Sequence[Domain], rows: int
+) -> dict[str, NDArray[np.float64]]:
+    """For each real shift, the ratio of each ID row, from the splits in which it calibrates."""
+    sums, counts = np.zeros((len(domains), rows)), np.zeros(rows)
+    for split in splits:
+        weights = split.calibration_weights
+        held = split.rows[: weights.shape[1]]
+        sums[:, held] += weights / weights.mean(axis=1, keepdims=True)
+        counts[held] += 1
+    ratios = zip(domains, sums / np.maximum(counts, 1), strict=True)
+    return {domain.name: own for domain, own in ratios if domain.is_shifted}
 
 
 def _same_length(lists: list[NDArray[Any]]) -> NDArray[Any]:
@@ -164,14 +200,15 @@ def _check_size(rows: int, width: int, splits: int) -> None:
         )
 
 
-def _standard_targets(cases: Cases, training: NDArray[Any]) -> tuple[NDArray[Any], float]:
+def _standard_targets(cases: Cases, training: NDArray[Any]) -> tuple[NDArray[Any], float, float]:
     if cases.classes:
-        return cases.y.astype(np.int32), 1.0
+        return cases.y.astype(np.int32), 0.0, 1.0
     unit = cases.y[training].std() or cases.y[cases.domain == 0].std()
-    standard = (cases.y - cases.y[training].mean()) / unit
+    centre = cases.y[training].mean()
+    standard = (cases.y - centre) / unit
     if float_dtype() == np.float32:
         require_in_range("a target, in standard deviations of the training rows,", standard)
-    return standard, float(unit)
+    return standard, float(centre), float(unit)
 
 
 @jit

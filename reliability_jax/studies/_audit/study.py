@@ -1,36 +1,46 @@
 """The audit, from start to end."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
-from numpy.typing import NDArray
 
 from reliability_jax import conformal
-from reliability_jax._catalogue.methods import DEFAULT_METHODS, METHODS
+from reliability_jax._catalogue.methods import DEFAULT_METHODS, METHODS, Method, title_of
 from reliability_jax._catalogue.metrics import task_of
 from reliability_jax._errors import InputError
 from reliability_jax._inputs.audit import ALPHA, SPLITS, checked_options
 from reliability_jax._numerics.checks import float_dtype
-from reliability_jax._numerics.jackknife import BLOCKS, Estimate
-from reliability_jax._text import argument, listed, several
+from reliability_jax._numerics.jackknife import BLOCKS
+from reliability_jax._text import listed, several
+from reliability_jax.io import find_column
+from reliability_jax.studies._assessment.constant import constant_columns
 from reliability_jax.studies._assessment.dataset import as_dataset
-from reliability_jax.studies._assessment.domains import LEAST_ROWS, Domain, generator
-from reliability_jax.studies._assessment.figures import Cells, assess, simplest_good
+from reliability_jax.studies._assessment.domains import ID, Domain, generator
+from reliability_jax.studies._assessment.examining import examine
 from reliability_jax.studies._assessment.findings import Narrator, too_few
-from reliability_jax.studies._audit import inputs, narrow, suspects
-from reliability_jax.studies._audit.cases import Cases, Remarks, gather
-from reliability_jax.studies._audit.moved import moved_columns
-from reliability_jax.studies._audit.splits import Split, list_domains, plan_splits, prepare
-from reliability_jax.studies._audit.treatments import TREATMENTS, start_fits, treat_fits
+from reliability_jax.studies._assessment.subject import Subject
+from reliability_jax.studies._assessment.verdict import standing, verdict
+from reliability_jax.studies._audit import narrow, own, predicting
+from reliability_jax.studies._audit.cases import Remarks, Roles, gather
+from reliability_jax.studies._audit.climbing import Ladder, climb, keys_of
+from reliability_jax.studies._audit.inspection import inspect
+from reliability_jax.studies._audit.splits import (
+    Split,
+    density_ratios,
+    final_split,
+    list_domains,
+    plan_splits,
+    prepare,
+)
+from reliability_jax.studies._audit.treatments import TREATMENTS
 from reliability_jax.studies._audit.verdicts import audit_findings
-from reliability_jax.studies._tables.encoding import unfitted
-from reliability_jax.studies._threads import background, one_blas_thread
+from reliability_jax.studies._tables.encoding import checked_frame, unfitted
 
-_MOST_ROWS, _MOST_COLUMNS = 250_000, 500
+_MOST_ROWS = 250_000
 
 
 def audit(
@@ -49,6 +59,11 @@ def audit(
     splits: int = SPLITS,
     date_format: str | None = None,
     log: Callable[[str], None] | None = None,
+    estimators: Mapping[str, Any] | None = None,
+    encode: bool | None = None,
+    judge: str | Iterable[str] = (),
+    slices: str | Iterable[str] = (),
+    predict: pd.DataFrame | None = None,
 ) -> xr.Dataset:
     """Fit a ladder of methods to a table, and score them on familiar rows and under shift.
 
@@ -65,7 +80,7 @@ def audit(
         task: "regression" or "classification". By default text, two values or up to ten whole
             numbers are classes.
         domain, train_on: A column, and its value or values that are ID. Each other is a shift.
-        test: A shifted table with the same columns.
+        test: A shifted table with the same columns. Without the target, its error is estimated.
         drop: Columns to leave out.
         methods: Names, as `reliability-jax audit --help` lists them. "default" stands for the
             default ones, to which "vi" and "sgmcmc" may be added.
@@ -74,11 +89,21 @@ def audit(
         splits: The number of folds, from 3 to 20.
         date_format: For dates whose order cannot be told, such as "%d/%m/%Y".
         log: Is given each note and warning before the fits start, and then their progress.
+        estimators: Your own models by name: anything with `fit`, and `predict_proba` or `predict`.
+            Copies are fitted, to labels that count the classes from 0 or to the real targets.
+        encode: Whether they get standardised numbers and indicators, or else the table's own
+            columns. By default only one that holds a `ColumnTransformer` gets the latter.
+        judge: Columns of predictions, or patterns such as "p_*" for a probability of each class.
+            The verdict is then on the best of them, and the other methods are its rivals.
+        slices: Columns for whose values the figures are given apart. By default, the inputs that
+            have up to eight values.
+        predict: New rows for the chosen method, fitted once more to four fifths of the ID rows.
 
     Returns:
         Each figure `(domain, model, treatment, statistic)`, where the statistics are its value
-        and its 95% interval; curves; and the columns' shifts. `attrs` has the `findings` in words,
-        the chosen `model`, the `precision`, which is JAX's, and `failures`, `warnings` and `notes`.
+        and its 95% interval; curves; and the columns' shifts. `attrs` has the `verdict` and
+        the `findings` in words, the chosen `model`, the `precision`, which is JAX's, `failures`,
+        `warnings` and `notes`; and with `predict`, a DataFrame of `predictions` and their regions.
 
     Example:
         >>> import pandas as pd
@@ -91,80 +116,92 @@ def audit(
         [['error_rises', 'undercovers']]
     """
     names, noise = checked_options(task, methods, input_noise_std, alpha, splits)
-    if (rows := len(frame) + (0 if test is None else len(test))) > _MOST_ROWS:
+    frame, estimators, judged = checked_frame(frame), estimators or {}, several(judge)
+    own.check_models(estimators, judged)
+    if (rows := sum(len(each) for each in (frame, test, predict) if each is not None)) > _MOST_ROWS:
         raise InputError(f"there are {rows:,} rows; the limit is {_MOST_ROWS:,}. Take a sample")
     random, remarks, say = generator(key), Remarks(), log or (lambda _: None)
-    cases = gather(frame, test, target, task, domain, several(train_on), several(drop), remarks)
-    columns, learned, groups = _inspect(random, cases, date_format, remarks)
-    plan = plan_splits(random, groups, cases.domain, splits)
-    domains = list_domains(random, cases, groups, noise)
-    prepared = prepare(random, cases, unfitted(learned), plan, domains, noise)
+    parts = [find_column(frame.columns, name) for name in several(slices)]
+    given = [column for name in judged for column in own.judged_columns(frame, name)]
+    roles = Roles(target, task, domain, several(train_on), several(drop), parts, given)
+    cases = gather(frame, test, roles, remarks)
+    table = inspect(random, cases, predict, roles, date_format, remarks)
+    count, classes, task = len(cases.y), len(cases.classes), task_of(len(cases.classes))
+
+    # The user's come first, so that a baseline is chosen only if it is better.
+    ladder: dict[str, Method | own.OwnModel] = {
+        **{k: own.from_columns(table.given, k, cases.classes, remarks) for k in judged},
+        **{k: own.from_estimator(e, table.inputs, classes, encode) for k, e in estimators.items()},
+        **{name: METHODS[name] for name in names},
+    }
+    plan = plan_splits(random, table.copies, cases.domain, splits)
+    domains = list_domains(random, cases, table.copies, noise)
+    prepared = prepare(random, cases, unfitted(table.learned[:count]), plan, domains, noise)
     _describe_splits(prepared, domains, alpha, remarks)
-    precision = float_dtype().name
-    if narrow.applies(len(cases.classes)):
+    if narrow.applies(classes):
         remarks.notes += narrow.notes(names, *prepared[0].training.x.shape)
+    remarks.warnings += predicting.shift_warnings(table.compared, domains[0], count)
     for line in [*remarks.notes, *(f"Warning: {text}" for text in remarks.warnings)]:
         say(line)
 
-    climbed = _climb(key, names, prepared, domains, len(cases.classes), alpha, say, remarks)
-    cells, losses, failures = climbed
-    blocks = (groups[plan.calibration] % BLOCKS).ravel()
-    rungs = {name: loss for name, loss in losses.items() if name != "constant"} or losses
-    chosen = simplest_good({k: Estimate.of_mean(v.ravel(), blocks) for k, v in rungs.items()})
-    task, moved = task_of(len(cases.classes)), moved_columns(columns, domains)
-    result = as_dataset(cells, domains, names, TREATMENTS).assign(moved.data_vars)
-    sizes = conformal.effective_sample_size(
-        np.nan_to_num([s.calibration_weights for s in prepared], nan=1)
+    constant = constant_columns(task, classes, cases.y[cases.domain == 0], cases.y)
+    climbed = climb(key, ladder, prepared, domains, constant, classes, alpha, say)
+    remarks.warnings += climbed.warnings
+    remarks.warnings += [_failure(name) for name in climbed.failures if name not in METHODS]
+    chosen = climbed.choice(judged, (table.copies[plan.calibration] % BLOCKS).ravel())
+    subject = Subject(
+        task,
+        cases.classes,
+        alpha,
+        "recalibrated",
+        climbed.columns[chosen],
+        [each for each in domains if each.kind != "noise"],
+        table.groups,
+        table.compared[:count],
+        density_ratios(prepared, domains, count),
     )
-    result["effective_calibration_rows"] = "domain", np.asarray(sizes, float).mean(axis=0)
-    return result.assign_attrs(
+    result = _report(climbed, chosen, subject, domains, list(ladder), remarks)
+    weights = np.nan_to_num([split.calibration_weights for split in prepared], nan=1)
+    sizes = np.asarray(conformal.effective_sample_size(weights), float)
+    result["effective_calibration_rows"] = "domain", sizes.mean(axis=0)
+    if predict is not None:
+        say(f"Fitting {chosen} once more, for the rows to predict")
+        last = final_split(cases, unfitted(table.learned), plan, table.copies)
+        how = keys_of(key, chosen)[0], ladder[chosen], last, cases.classes, alpha
+        result.attrs["predictions"] = predicting.predictions(*how).set_axis(predict.index)
+    return result.assign_attrs(target=target, splits=splits)
+
+
+def _failure(name: str) -> str:
+    return f"Your model {name!r} failed, so the verdict is not on it."
+
+
+def _report(
+    climbed: Ladder,
+    chosen: str,
+    subject: Subject,
+    domains: Sequence[Domain],
+    methods: Sequence[str],
+    remarks: Remarks,
+) -> xr.Dataset:
+    about = subject.task, subject.alpha, subject.classes, subject.recalibration
+    tell = Narrator(climbed.cells, chosen, "raw", *about, title_of(chosen))
+    examined, against = examine(tell, subject), standing(tell, ID)
+    findings = audit_findings(tell, domains, against, examined)
+    return examined.added_to(as_dataset(climbed.cells, domains, methods, TREATMENTS)).assign_attrs(
+        verdict=verdict(tell, ID, against, findings, len(remarks.warnings)),
         study="audit",
-        target=target,
-        task=task,
-        classes=cases.classes,
-        alpha=alpha,
-        splits=splits,
-        precision=precision,
+        task=subject.task,
+        classes=subject.classes,
+        alpha=subject.alpha,
+        precision=float_dtype().name,
         model=chosen,
-        recalibration="recalibrated",
-        findings=audit_findings(
-            Narrator(cells, chosen, "raw", task, alpha, cases.classes), domains, moved
-        ),
-        failures=failures,
+        recalibration=subject.recalibration,
+        findings=findings,
+        failures=climbed.failures,
         warnings=remarks.warnings,
         notes=remarks.notes,
     )
-
-
-def _inspect(
-    random: np.random.Generator, cases: Cases, date_format: str | None, remarks: Remarks
-) -> tuple[pd.DataFrame, pd.DataFrame, NDArray[Any]]:
-    """The columns whose shift is measured, those that models see, and the groups of copies."""
-    if (count := cases.inputs.shape[1]) > _MOST_COLUMNS:
-        raise InputError(
-            f"there are {count:,} input columns; the limit is {_MOST_COLUMNS}. "
-            f"Use {argument('drop')}"
-        )
-    familiar = cases.domain == 0
-    columns = inputs.described(cases.inputs, familiar, date_format, remarks)
-    known = columns[familiar]
-    named = suspects.identifiers(known, remarks)
-    learned = columns[inputs.usable(known).columns]
-    if not learned.size:
-        said = " ".join([*remarks.notes[1:], *remarks.warnings])
-        raise InputError(f"no usable input column stands beside the target. {said}".strip())
-    groups = suspects.repeats(
-        learned.drop(columns=named, errors="ignore"), cases.y, familiar, remarks
-    )
-    rows = np.flatnonzero(familiar)[np.unique(groups[familiar], return_index=True)[1]]
-    if len(rows) < LEAST_ROWS:
-        raise InputError(
-            f"only {len(rows)} rows to learn from are distinct, and an audit needs {LEAST_ROWS}"
-        )
-    targets = cases.y[rows], cases.measured.iloc[rows]
-    suspects.warn_of_leaks(random, learned.iloc[rows], *targets, not cases.classes, remarks)
-    free = [name for name in known if inputs.is_free_text(known[name])]
-    return columns.drop(columns=free), learned, groups
 
 
 def _describe_splits(
@@ -179,56 +216,3 @@ def _describe_splits(
     lost = np.isnan(np.hstack([split.calibration_weights for split in splits]).sum(axis=1))
     if names := [domain.name for domain, failed in zip(domains, lost, strict=True) if failed]:
         remarks.warnings.append(f"No weights could be estimated for {listed(names)}.")
-
-
-def _climb(
-    key: jax.Array,
-    names: Sequence[str],
-    splits: Sequence[Split],
-    domains: Sequence[Domain],
-    classes: int,
-    alpha: float,
-    say: Callable[[str], None],
-    remarks: Remarks,
-) -> tuple[Cells, dict[str, NDArray[Any]], dict[str, str]]:
-    # By its place on the ladder, so that a method's figures do not depend on the others.
-    keys = {k: jax.random.split(jax.random.fold_in(key, list(METHODS).index(k))) for k in names}
-    cells, losses, failures = {}, {}, {}
-    say(f"Fitting each method to {len(splits)} splits")
-    with one_blas_thread(), background(2) as compiling, background(1) as running:
-        # The slowest go first, so that the others compile while they run.
-        fits = {
-            name: start_fits(keys[name][0], METHODS[name], splits, classes, compiling, running)
-            for name in reversed(names)
-        }
-        for number, (name, jobs) in enumerate(fits.items(), 1):
-            say(f"Fitting {name} ({number} of {len(names)})")
-            try:
-                outcome = treat_fits(jobs, splits, classes, alpha)
-            except (ArithmeticError, InputError, jax.errors.JaxRuntimeError, MemoryError) as error:
-                failures[name] = " ".join(str(error).split())[:300] or type(error).__name__
-                say(f"{name} failed, {failures[name]}")
-                while jobs:
-                    jobs.pop().cancel()
-                continue
-            cells[name] = assess(keys[name][1], name, task_of(classes), outcome.treatments, domains)
-            losses[name] = outcome.calibration_losses
-            said = len(remarks.warnings)
-            if narrow.applies(classes):
-                raw = outcome.treatments["raw"]
-                remarks.warnings += narrow.rounding_warnings(name, raw, losses[name], domains)
-            if outcome.unmixed:
-                remarks.warnings.append(
-                    f"The chains of {name} did not mix, so its figures are those of an ensemble "
-                    "of networks, and not of their posterior."
-                )
-            for text in remarks.warnings[said:]:
-                say(f"Warning: {text}")
-
-    # Back into the ladder's order.
-    losses, failures = dict(reversed(losses.items())), dict(reversed(failures.items()))
-    if not losses:
-        raise InputError(
-            "every method failed: " + "; ".join(f"{k}, {v}" for k, v in failures.items())
-        )
-    return {place: cell for name in losses for place, cell in cells[name].items()}, losses, failures

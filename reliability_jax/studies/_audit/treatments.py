@@ -1,6 +1,6 @@
 """One method through every split: raw, recalibrated, and conformal with and without weights."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from concurrent.futures import Future
 from functools import partial
 from typing import Any, NamedTuple
@@ -12,17 +12,14 @@ from numpy.typing import NDArray
 from scipy.stats import rankdata
 
 from reliability_jax import conformal
-from reliability_jax._catalogue.ladder import Fitted, TrainingRows
-from reliability_jax._catalogue.methods import Method
+from reliability_jax._catalogue.ladder import Fitted
 from reliability_jax._catalogue.metrics import metrics_of, proper_score, task_of
 from reliability_jax._catalogue.recalibrators import recalibrators_of
-from reliability_jax._numerics.linalg import full_precision
 from reliability_jax.predictive import Predictive, take_rows
 from reliability_jax.studies._assessment.rows import Columns, Scores, region_scores, row_scores
 from reliability_jax.studies._audit import narrow
 from reliability_jax.studies._audit.splits import Split
 from reliability_jax.studies._compiling import jit_by_size
-from reliability_jax.studies._threads import Start
 
 TREATMENTS = ("raw", "recalibrated", "conformal", "weighted")
 
@@ -35,33 +32,6 @@ class Outcome(NamedTuple):
     unmixed: bool
 
 
-def start_fits(
-    key: jax.Array,
-    method: Method,
-    splits: Sequence[Split],
-    classes: int,
-    compiling: Start,
-    running: Start,
-) -> list[Future[Fitted]]:
-    """A job for each split, after one that compiles the program which they share."""
-    rotates = method.is_isotropic and narrow.applies(classes)
-
-    def compiled() -> Callable[..., Fitted]:
-        return _fit.lower(method, key, 0, splits[0].training, splits[0].x, classes).compile()
-
-    def fit(number: int, split: Split) -> Fitted:
-        rows, x = split.training, split.x
-        if rotates:
-            inputs, x = narrow.on_principal_axes(np.asarray(rows.x), x)
-            rows = rows._replace(x=inputs)
-        fitted: Fitted = program.result()(key, number, rows, x)
-        jax.block_until_ready(fitted)
-        return fitted
-
-    program = compiling(compiled)
-    return [running(fit, number, split) for number, split in enumerate(splits)]
-
-
 def treat_fits(
     fits: list[Future[Fitted]], splits: Sequence[Split], classes: int, alpha: float
 ) -> Outcome:
@@ -71,28 +41,43 @@ def treat_fits(
     task, unmixed = task_of(classes), False
     treatments: dict[str, Columns] = {name: {} for name in TREATMENTS}
     for number, split in enumerate(splits):
-        predictive, status = fits.pop(0).result()  # popped, to free its memory
-        # Chains that did not mix still predict, and held-out rows judge how well.
-        problems = {name for name, failed in status.problems.items() if failed}
-        if not np.all(status.ok) and problems != {"unmixed"}:
-            raise ArithmeticError(f"in split {number + 1}: {status.causes}")
-        unmixed |= bool(problems)
-        predictive = jax.tree.map(lambda leaf: np.asarray(leaf, float), predictive)
-        y = split.y
+        predictive, not_mixed = checked_fit(fits.pop(0), number)  # popped, to free its memory
+        unmixed |= not_mixed
+        y, means = split.y, np.zeros(len(split.y))
         if narrow.applies(classes):
-            predictive, y = narrow.centred(predictive, y)
+            predictive, means = narrow.centred(predictive)
+            y = y - means
         weights = split.calibration_weights, split.weights
         scores = _treat(predictive, y, split.domain, *weights, alpha, classes, unseen)
         scores = jax.tree.map(lambda column: np.asarray(column, float), scores)
         if any(np.isnan(x).any() for name in TREATMENTS[:3] for x in scores[name].values()):
             raise ArithmeticError(f"in split {number + 1}: some predictions are not numbers")
+        if not classes:
+            for name in TREATMENTS[:2]:
+                standard = scores[name]["predicted"] + means
+                scores[name]["predicted"] = split.centre + split.unit * standard
+        else:
+            scores["raw"]["log_probs"] = np.asarray(predictive.log_probs)
         held = split.calibration_weights.shape[1]
         losses.append(scores["raw"][proper_score(task).name][:held])
         for name, columns in scores.items():
             own = {k: column[held : held + len(split.places)] for k, column in columns.items()}
             for column, values in _comparable(own, task, split.unit).items():
-                treatments[name].setdefault(column, np.zeros(size))[split.places] = values
+                treatments[name].setdefault(column, np.zeros((size, *values.shape[1:])))
+                treatments[name][column][split.places] = values
     return Outcome(treatments, np.array(losses), unmixed)
+
+
+def checked_fit(fit: Future[Fitted], number: int) -> tuple[Predictive, bool]:
+    """The predictions on the host, and whether they are from chains that did not mix.
+
+    Such chains still predict, and held-out rows judge how well. Any other problem raises.
+    """
+    predictive, status = fit.result()
+    problems = {name for name, failed in status.problems.items() if failed}
+    if not np.all(status.ok) and problems != {"unmixed"}:
+        raise ArithmeticError(f"in split {number + 1}: {status.causes}")
+    return jax.tree.map(lambda leaf: np.asarray(leaf, float), predictive), bool(problems)
 
 
 def _comparable(columns: Columns, task: str, unit: float) -> Columns:
@@ -103,20 +88,14 @@ def _comparable(columns: Columns, task: str, unit: float) -> Columns:
         count = len(columns["total"])
         columns["total"] = (rankdata(columns["total"]) - 0.5) / count
         columns["epistemic_rank"] = (rankdata(columns["epistemic"]) - 0.5) / count
+    if task == "regression" and "expected" in columns:
+        columns["expected"] = columns["expected"] * unit**2
     for name, metric in metrics_of(task).items():
         if name in columns and metric.units == "nats":
             columns[name] = columns[name] + np.log(unit)
         elif name in columns:
             columns[name] = columns[name] * unit ** int(metric.units)
     return columns
-
-
-@partial(jax.jit, static_argnums=(0, 5))
-def _fit(
-    method: Method, key: jax.Array, split: int, rows: TrainingRows, x: jax.Array, classes: int
-) -> Fitted:
-    with full_precision():  # in training too, so that the figures do not depend on the device
-        return method(jax.random.fold_in(key, split), rows, x, classes)
 
 
 @partial(jit_by_size, static_argnums=(6, 7))

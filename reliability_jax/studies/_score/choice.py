@@ -12,12 +12,12 @@ from reliability_jax._catalogue.recalibrators import Recalibrator, recalibrators
 from reliability_jax._numerics.jackknife import Estimate
 from reliability_jax.calibrate import Calibrator
 from reliability_jax.predictive import Predictive
+from reliability_jax.studies._assessment.classes import MOST_CLASSES_APART
 from reliability_jax.studies._assessment.figures import simplest_good
 from reliability_jax.studies._assessment.padding import Padded
 from reliability_jax.studies._compiling import jit_by_size
 from reliability_jax.studies._threads import background
 
-MOST_CURVES = 100
 _UNDETERMINED = (
     "the rows do not determine it, as when the model is never wrong on them, or no better than "
     "chance"
@@ -38,7 +38,7 @@ def choose(rows: Padded, blocks: NDArray[Any], classes: int) -> Choice:
     One that rules out an observed label, which the model had allowed, is passed over.
     """
     candidates = recalibrators_of(classes)
-    if classes > MOST_CURVES:
+    if classes > MOST_CLASSES_APART:
         candidates = {name: each for name, each in candidates.items() if not each.has_curves}
     half = np.resize(blocks % 2 == 0, len(rows.y))
 

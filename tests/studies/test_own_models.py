@@ -1,0 +1,147 @@
+"""Users' estimators and predictions in an audit, and rows without labels. Few of them compile."""
+
+import jax
+import numpy as np
+import pandas as pd
+import pytest
+from scipy.special import expit
+from sklearn.compose import make_column_transformer
+from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
+from sklearn.pipeline import make_pipeline
+from sklearn.preprocessing import OneHotEncoder
+from sklearn.tree import DecisionTreeRegressor
+
+import reliability_jax as rj
+
+slow = pytest.mark.slow
+ROWS = 1000
+
+
+def table(seed=0, moved=0.0, rows=ROWS):
+    """The noise has a standard deviation of 1, about a mean of 100."""
+    a, b, noise = np.random.default_rng(seed).standard_normal((3, rows))
+    return pd.DataFrame({"a": a + moved, "b": b, "y": 100 + 2 * (a + moved) - b + noise})
+
+
+def labelled(seed=0):
+    frame = table(seed)
+    chance = expit(2 * frame["a"] - frame["b"])
+    ill = np.random.default_rng(seed + 1).random(ROWS) < chance
+    return frame.assign(y=np.where(ill, "ill", "well"), p_ill=chance)
+
+
+def audit(frame, **options):
+    usual = {"methods": "constant", "input_noise_std": ()}
+    return rj.studies.audit(jax.random.key(0), frame, "y", **usual | options)
+
+
+def errors(result, domain="ID"):
+    return result["error"].sel(domain=domain, treatment="raw", statistic="value").to_series()
+
+
+class Broken:
+    def fit(self, x, y):
+        raise KeyError("no such column")
+
+    def predict(self, x):
+        return x
+
+
+@slow
+def test_estimators_are_judged_one_fails_and_the_chosen_one_predicts():
+    own = {"broken": Broken(), "tree": DecisionTreeRegressor(), "line": LinearRegression()}
+    new = table(1).set_axis(range(5, ROWS + 5))
+    result = audit(
+        table(), estimators=own, methods=["constant", "boosted"], predict=new[["b", "a"]]
+    )
+    assert result.failures == {"broken": "in split 1: KeyError: 'no such column'"}
+    assert not hasattr(own["line"], "coef_")
+    assert result.attrs["model"] == "line"
+    assert errors(result)["line"] == pytest.approx(1, abs=5 / np.sqrt(2 * ROWS))
+    assert errors(result)["boosted"] < errors(result)["tree"]
+    assert "'tree' is clearly behind" in result.verdict["fails"]
+
+    found = result.predictions
+    assert found.index.equals(new.index)
+    # Three coefficients from 800 rows, and a threshold from 200.
+    assert (found["mean"] - (100 + 2 * new["a"] - new["b"])).std() < 5 * np.sqrt(3 / 800)
+    covered = new["y"].between(found["lower"], found["upper"]).mean()
+    assert covered == pytest.approx(0.9, abs=5 * np.sqrt(0.09 * (1 / 200 + 1 / ROWS)))
+
+
+@slow
+def test_a_method_that_holds_up_better_under_shift_is_named():
+    frame = table().assign(y=lambda rows: rows["y"] + 2 * np.sin(3 * rows["b"]))
+    test = table(1, moved=4).assign(y=lambda rows: rows["y"] + 2 * np.sin(3 * rows["b"]))
+    result = audit(frame, test=test, estimators={"line": LinearRegression()}, methods="boosted")
+    (rival,) = (found for found in result.findings if found["topic"] == "rival")
+    assert (result.attrs["model"], rival["model"]) == ("boosted", "line")
+    assert "shifted rows were used" in rival["text"]
+    assert "'line' holds up better" in result.verdict["advice"]
+
+
+@slow
+def test_columns_of_predictions_are_what_the_verdict_and_the_gate_judge():
+    frame = labelled().assign(kind=np.tile(["p", "q"], ROWS // 2))
+    frame["guess"] = np.where(frame["b"] < 0, "Ill", "Well")
+    by_name = make_column_transformer((OneHotEncoder(), ["kind"]), remainder="passthrough")
+    own = {"piped": make_pipeline(by_name, LogisticRegression()), "bare": RidgeClassifier()}
+    result = audit(frame, judge=["p_ill", "guess"], estimators=own, input_noise_std=1)
+    truth = (frame["y"] == "ill").to_numpy()
+    assert result.failures == {}
+    assert errors(result)["p_ill"] == pytest.approx(np.mean((frame["p_ill"] > 0.5) != truth))
+    assert errors(result)["guess"] == pytest.approx(np.mean((frame["b"] < 0) != truth))
+    np.testing.assert_allclose(errors(result)[list(own)], errors(result)["p_ill"], atol=0.03)
+    assert errors(result, "noise 1").isna().tolist() == [True, True, True, False, False]
+    assert list(result["column"]) == ["a", "b", "kind"]
+
+    worse = audit(frame.drop(columns="p_ill"), judge="guess", estimators=own, input_noise_std=1)
+    assert worse.attrs["model"] == "guess"
+    assert "beaten" in worse.findings[0]["claims"]
+    assert not rj.studies.check_requirements(worse, "error<0.3")["met"].any()
+
+
+@slow
+def test_an_unlabelled_table_gets_the_estimates_of_a_labelled_one():
+    test, own = table(1, moved=-1), {"estimators": {"line": LinearRegression()}}
+    blind, seeing = (audit(table(), test=each, **own) for each in (test[["a", "b"]], test))
+    np.testing.assert_array_equal(blind["error_if"], seeing["error_if"])
+    assert blind["error"].sel(domain="test").isnull().all()
+    (found,) = (found for found in blind.findings if found["topic"] == "unlabelled")
+    assert found["claims"] == ["inputs_move", "predictions_move"]
+    assert "'a' (mean down from" in found["text"]
+    assert "'b'" not in found["text"]
+    estimates = blind["error_if"].sel(domain="test", assumption=["confidence", "inputs"])
+    np.testing.assert_allclose(estimates.sel(statistic="value"), 1, atol=0.2)
+
+
+@slow
+def test_a_new_class_counts_in_the_calibration_error_of_two():
+    x, places = np.random.default_rng(0).standard_normal(ROWS), np.arange(ROWS)
+    frame = pd.DataFrame(
+        {"x": x + np.where(places % 2, 3, -3), "y": np.where(places % 2, "b", "a")}
+    )
+    test = frame.assign(x=frame["x"] + 0.01, y=frame["y"].mask(places % 3 == 0, "c"))
+    test.loc[test["y"] == "c", "x"] = x[::3] - 3
+    result = audit(frame, test=test, estimators={"line": LogisticRegression()})
+    own = result.sel(domain="test", model="line", treatment="raw", statistic="value")
+    assert own["overconfidence"] > 0.28
+    assert own["ece"] >= own["overconfidence"] - 1e-12
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"estimators": [LinearRegression()]}, "give each a name"),
+        ({"estimators": {"linear": LinearRegression()}}, "'linear' is taken"),
+        ({"estimators": {"mine": LinearRegression}}, "must be an object with fit"),
+        ({"judge": "a"}, "must hold probabilities"),
+        ({"judge": "y"}, "cannot also hold"),
+        ({"judge": "q_*"}, "matches none"),
+        ({"predict": table()[["a"]]}, "in the rows to predict, there is no column 'b'"),
+        ({"test": labelled()[:5].drop(columns="y")}, "has 5 rows, and needs 10"),
+    ],
+)
+def test_refusals(options, message):
+    with pytest.raises(ValueError, match=message):
+        audit(labelled(), **options)
