@@ -12,7 +12,7 @@ ALL_SCRIPTS = sorted(ROOT.glob("scripts/[!_]*/[!_]*.py"))
 # The language model has dependencies of its own, and downloads its weights.
 SCRIPTS = [s for s in ALL_SCRIPTS if s.parent.name != "benchmarks" and s.stem != "language_model"]
 LONGEST = {"corruptions", "fgsm", "gap_uncertainty", "inductive_bias", "network_width"}
-LONGEST |= {"image_methods", "uci_benchmark", "uniform_ranks"}
+LONGEST |= {"image_methods", "uci_benchmark", "uniform_ranks", "gate", "unlabelled"}
 LONGEST |= {"averaging", "overconfidence", "overfitting", "scaling_laws", "stepped_spectrum"}
 # These compute for longer than they compile.
 OPTIMISED = LONGEST | {"random_labels", "verdicts"}
