@@ -45,6 +45,8 @@ nav:
       - audit: audit.md
       - score: score.md
       - reports.md
+      - unlabelled.md
+      - predictions.md
       - sweep: command.md
       - precision.md
       - tables.md

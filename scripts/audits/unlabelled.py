@@ -18,7 +18,12 @@ import reliability_jax as rj
 ROWS, NEW_SHARE = 4000, 0.8
 # An estimate counts as right if it is within this factor of the truth.
 NEAR = 1.25
-FAR_OFF: set[str] = set()
+FAR_OFF = {
+    "heart, switzerland",
+    "heart, va_long_beach",
+    "white wine, good or not",
+    "bikes, second year",
+}
 Shift = tuple[str, pd.DataFrame, str, dict[str, Any]]
 
 

@@ -34,9 +34,9 @@ def main() -> None:
     # The arguments, and the targets in seconds and megabytes.
     jobs = {
         "hospitals": (["audit", str(hospitals), *by_hospital], 120, 2000),
-        "logits": (["score", "logits.npz"], 60, np.inf),
-        "regression": ([*large, "y"], 900, 4000),
-        "classification": ([*large, "y > 0"], 900, 4000),
+        "logits": (["score", "logits.npz"], 30, np.inf),
+        "regression": ([*large, "y"], 240, 4000),
+        "classification": ([*large, "y > 0"], 240, 4000),
     }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--only", nargs="+", choices=jobs, default=list(jobs))
