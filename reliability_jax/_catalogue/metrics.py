@@ -182,11 +182,12 @@ METRICS = [
     Metric(
         "estimated_error", "estimated error rate", _ESTIMATED, "classes", limits=(0, 1),
         form="percent", needs_labels=False, table="answers", printed=("recalibrated",),
-        short="estimated error",
+        short="estimated error", of_answers=True, pictures=("overview",),
     ),
     Metric(
         "estimated_error", "estimated RMSE", _ESTIMATED, "reals",
         needs_labels=False, table="answers", printed=("recalibrated",),
+        of_answers=True, pictures=("overview",),
     ),
     Metric(
         "accepted", "share accepted", "The share of rows that are sure enough to be answered.",

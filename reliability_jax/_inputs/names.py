@@ -36,3 +36,9 @@ def with_categories(frame: pd.DataFrame, names: Iterable[str]) -> pd.DataFrame:
     named = set(map(plain_name, names))
     texts = [name for name in frame.select_dtypes(exclude="number") if plain_name(name) in named]
     return frame.astype(dict.fromkeys(texts, "category"))
+
+
+def stacked(first: pd.DataFrame, *others: pd.DataFrame) -> pd.DataFrame:
+    """Their rows in turn. A column that is categorical in the first stays so."""
+    kinds = dict.fromkeys(first.select_dtypes("category"), "category")
+    return pd.concat([first, *others], ignore_index=True).astype(kinds)

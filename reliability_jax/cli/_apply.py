@@ -56,6 +56,7 @@ def apply(
     lines = [] if checked is None else checked.to_dict("records")
     if reporting.as_json:
         facts = {"method": calibrator.method, "alpha": calibrator.alpha, "precision": precision}
+        facts["corrects_class_shares"] = calibrator.class_ratios is not None
         print_json(facts | {"requirements": lines, "results": frame.to_dict("records")})
     else:
         if result is not None and "verdict" in result.attrs:
@@ -103,8 +104,9 @@ def _summary(
         regions, sizes = "sets have a size", arrays["sets"].sum(axis=1)
     else:
         regions, sizes = "intervals have a width", (arrays["upper"] - arrays["lower"]).clip(0)
+    method = calibrator.method + ", corrected for class shares" * bool(calibrator.class_ratios)
     text = (
-        f"Recalibrated {len(sizes):,} rows ({calibrator.method}) in {precision}. Their "
+        f"Recalibrated {len(sizes):,} rows ({method}) in {precision}. Their "
         f"{100 * (1 - calibrator.alpha):g}% {regions} of {number(sizes.mean())} on average."
     )
     if "accepted" in arrays:

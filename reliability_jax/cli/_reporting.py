@@ -8,11 +8,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
 import typer
 import xarray as xr
 
 import reliability_jax as rj
 from reliability_jax._catalogue.metrics import Metric, metrics_in
+from reliability_jax._errors import InputError
 from reliability_jax._inputs.bounds import gate_line, gated_verdict
 from reliability_jax._text import printable
 from reliability_jax.cli._messages import print_table, say
@@ -35,16 +37,19 @@ class Reporting:
             yield
 
     def finish(self, result: xr.Dataset, notes: Sequence[str]) -> None:
-        """The report is kept even if a requirement names something that it lacks."""
+        """A requirement that names something which the report lacks is bad input.
+
+        The report is then kept, to show what it has, unless that would replace an earlier one.
+        """
         result = result.assign_attrs(notes=[*notes, *result.attrs["notes"]])
-        checked = None
         try:
             checked = rj.studies.check_requirements(result, self.requirements)
-        finally:
-            paths = rj.report.write_report(
-                result, self.out, title=self.title, command=self.command, requirements=checked
-            )
-            say(f"Wrote {', '.join(map(str, paths))}")
+        except InputError:
+            earlier = (f"{result.attrs['study']}.*", "calibrator.json", "predictions.csv")
+            if not any(any(self.out.glob(name)) for name in earlier):
+                self._write(result, None)
+            raise
+        paths = self._write(result, checked)
         lines = checked.to_dict("records")
         if self.as_json:
             print(paths[1].read_text("utf-8"))
@@ -52,6 +57,13 @@ class Reporting:
             print_verdict(result, lines)
             _print_summary(result)
         close_gate(lines)
+
+    def _write(self, result: xr.Dataset, checked: pd.DataFrame | None) -> list[Path]:
+        paths = rj.report.write_report(
+            result, self.out, title=self.title, command=self.command, requirements=checked
+        )
+        say(f"Wrote {', '.join(map(str, paths))}")
+        return paths
 
 
 def close_gate(checked: Sequence[dict[str, Any]]) -> None:

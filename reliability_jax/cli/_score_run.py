@@ -4,8 +4,10 @@ from pathlib import Path
 from typing import Any
 
 import jax
+import pandas as pd
 
 import reliability_jax as rj
+from reliability_jax._inputs.names import with_categories
 from reliability_jax.cli._messages import say
 from reliability_jax.cli._predictions import prepared, working_precision
 from reliability_jax.cli._reporting import Reporting
@@ -27,6 +29,8 @@ def score(
         read = rj.io.read_predictions(file, **reading)
         precision, notes = working_precision(read, asked), list(read.notes)
         options |= prepared(read, precision) | {"classes": read.classes, "task": read.task}
+        slices = pd.DataFrame(read.slices)
+        options["slices"] = with_categories(slices, reading.get("categorical", ()))
         if test is not None:
             like: dict[str, Any] = {
                 "classes": read.classes,

@@ -231,7 +231,9 @@ def at_threshold(
     penalty: Numbers = 0.01,
     free_ranks: int = 5,
 ) -> Intervals | Sets:
-    """The regions for a scalar `Conformal.threshold` that was kept. The options are `split`'s.
+    """The regions for a `Conformal.threshold` that was kept: a scalar, or one for each class.
+
+    The options are `split`'s.
 
     Example:
         >>> rj.conformal.at_threshold(rj.Normal([10.0], 1), 7.0, alpha=0.2).upper
@@ -239,7 +241,10 @@ def at_threshold(
     """
     predictive = checked_predictive(predictive)
     score, level = chosen(predictive, score, alpha, penalty, free_ranks)
-    limit = checks.checked_scalar("threshold", threshold, checks.NOT_NAN, level.dtype)
+    if predictive.class_count and np.shape(threshold) == (predictive.class_count,):
+        limit = checks.checked("threshold", threshold, checks.NOT_NAN, level.dtype)[None]
+    else:
+        limit = checks.checked_scalar("threshold", threshold, checks.NOT_NAN, level.dtype)
     return _at_threshold(score, predictive, limit)
 
 

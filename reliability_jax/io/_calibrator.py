@@ -29,7 +29,8 @@ from reliability_jax.predictive import Predictive, Quantiles, as_categorical, dt
 
 _FORMAT, _VERSION = "reliability_jax calibrator", 2
 # The fields that version 2 added. A calibrator that has none of them is written in version 1.
-_ADDED = ("spread", "levels", "class_ratios", "max_error", "certainty", "most_doubt")
+_LISTS = ("levels", "class_ratios", "class_thresholds")
+_ADDED = ("spread", *_LISTS, "max_error", "certainty", "most_doubt")
 
 
 class Calibrated(NamedTuple):
@@ -51,7 +52,8 @@ class SavedCalibrator:
         precision: The dtype in which the threshold was found.
         spread: If it is for point predictions, the standard deviation that they are given.
         levels: If it is for quantiles, their levels.
-        class_ratios: If it corrects for label shift, each class's new share over its old one.
+        class_ratios, class_thresholds: If it corrects for label shift, each class's new share over
+            its old one, and its own threshold in place of `threshold`.
         max_error, certainty, most_doubt: As in `rj.conformal.selective`; the last is the threshold
             of `accepts`, on the stated chance of being wrong.
     """
@@ -69,6 +71,7 @@ class SavedCalibrator:
     spread: float | None = None
     levels: tuple[float, ...] | None = None
     class_ratios: tuple[float, ...] | None = None
+    class_thresholds: tuple[float, ...] | None = None
     max_error: float | None = None
     certainty: float | None = None
     most_doubt: float | None = None
@@ -84,7 +87,8 @@ class SavedCalibrator:
         of_classes, dtype = predictive.class_count, dtype_of(predictive)
         # Whole plateaus of a curve tie with the threshold, and rounding must not put them out.
         slack = 4 * float(max(np.finfo(dtype).eps, np.finfo(self.precision).eps))
-        limit = self.threshold + slack * max(self.threshold, 1) if of_classes else self.threshold
+        limit = np.array(self.class_thresholds or self.threshold)
+        limit = limit + slack * np.maximum(limit, 1) if of_classes else limit
         regions = conformal.at_threshold(
             predictive,
             limit,
@@ -134,6 +138,7 @@ class SavedCalibrator:
         """Write the JSON that `rj.io.load_calibrator` reads. An earlier file is replaced whole."""
         parameters = {name: values.tolist() for name, values in self.parameters.items()}
         fields = {name: value for name, value in vars(self).items() if value is not None}
+        fields |= {name: list(fields[name]) for name in _LISTS if name in fields}
         header = {
             "format": _FORMAT,
             "version": _VERSION if set(fields) & set(_ADDED) else 1,
@@ -158,6 +163,8 @@ class SavedCalibrator:
     def _check_levels(self, predictive: Predictive) -> None:
         """Other levels fill in another distribution, for which the threshold was not set."""
         given = predictive.levels if isinstance(predictive, Quantiles) else ()
+        if self.levels is None and np.size(given):
+            raise InputError("this calibrator was not fitted to quantiles")
         if self.levels is None or checks.is_traced(given):
             return
         if np.shape(given) != np.shape(self.levels) or not np.allclose(given, self.levels, 1e-6):
@@ -212,8 +219,8 @@ def _from_document(document: dict[str, Any]) -> SavedCalibrator:
     fields = {name: document[name] for name in names if name not in _ADDED}
     fields |= {name: float(fields[name]) for name in ("alpha", "threshold", "penalty")}
     for name in set(_ADDED) & set(document):
-        is_list = name in ("levels", "class_ratios")
-        fields[name] = tuple(map(float, document[name])) if is_list else float(document[name])
+        value = document[name]
+        fields[name] = tuple(map(float, value)) if name in _LISTS else float(value)
     if not isinstance(fields["classes"], list):
         raise InputError("the classes must be a list of names")
     fields["classes"] = tuple(map(str, fields["classes"]))
@@ -256,7 +263,8 @@ def _checked(saved: SavedCalibrator) -> SavedCalibrator:
 
 
 def _check_added(saved: SavedCalibrator) -> None:
-    of_classes = {"class_ratios": checks.POSITIVE, "most_doubt": checks.NOT_NAN}
+    of_classes = dict.fromkeys(("class_thresholds", "most_doubt"), checks.NOT_NAN)
+    of_classes["class_ratios"] = checks.POSITIVE
     of_classes |= dict.fromkeys(("max_error", "certainty"), checks.FRACTION)
     of_reals = {"spread": checks.POSITIVE, "levels": checks.FRACTION}
     allowed = of_classes if saved.classes else of_reals
@@ -265,5 +273,6 @@ def _check_added(saved: SavedCalibrator) -> None:
             if name not in allowed:
                 raise InputError(f"a calibrator for {saved.task} can have no {name!r}")
             checks.require(name, value, allowed[name])
-    if saved.class_ratios is not None and len(saved.class_ratios) != len(saved.classes):
-        raise InputError("'class_ratios' must have a number for each class")
+    for name in ("class_ratios", "class_thresholds"):
+        if (values := getattr(saved, name)) is not None and len(values) != len(saved.classes):
+            raise InputError(f"{name!r} must have a number for each class")

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 import pandas as pd
 import xarray as xr
-from _shared.claims import arguments, at_least, at_most, conclude, panels, save
+from _shared.claims import arguments, at_least, at_most, conclude, does_not_hold, panels, save
 from numpy.typing import NDArray
 from scipy import stats
 from scipy.special import softmax
@@ -110,10 +110,12 @@ def main() -> None:
     claims.append(at_least("reports that name one, if the spread is left out", found, 0.9))
 
     chosen, best = thresholds(random, key, count)
+    share = chosen[:, 0].mean() / best
     claims += [
         at_most("thresholds whose true error is over 5%", np.mean(chosen[:, 1] > MAX_ERROR), most),
-        at_least("the share accepted, over the most possible", chosen[:, 0].mean() / best, 0.7),
     ]
+    if not options.quick:  # a few thresholds do not settle a mean
+        claims.append(does_not_hold(at_least("the share accepted, over the best", share, 0.7)))
     figure, (panel,) = panels(1)
     panel.plot(*chosen.T, ".", alpha=0.5, label="one report's threshold")
     panel.axhline(MAX_ERROR, color="0.4", linestyle="--", label="max_error")

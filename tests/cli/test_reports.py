@@ -86,6 +86,12 @@ def test_the_release_gate(requirement, status):
     assert ("Not met" in Page("audit.html").text) == (status == 1)
 
 
+def test_a_refused_requirement_leaves_an_earlier_report_whole():
+    Path("score.html").write_text("earlier")
+    assert run("score", "p.csv", "--require", "nowhere:error<1").exit_code == 2
+    assert Path("score.html").read_text() == "earlier"
+
+
 def test_users_text_stays_text(frame):
     column, domain, value = "=1+$x^$<script>", "@[bold]_", "<b>$a$\x1b[2J東"
     names = {"x": column, "site": domain}

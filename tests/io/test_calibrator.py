@@ -47,7 +47,8 @@ def test_intervals_of_format_1():
 
 
 def test_what_format_2_added():
-    shifted = opened("2-class_ratios")(probs=[0.5, 0.2]).predictive
+    shifted, sets = opened("2-class_ratios")(probs=[0.5, 0.2])
+    assert sets.members.tolist() == [[False, True], [True, True]]
     np.testing.assert_allclose(shifted.probs[:, 1], [0.75, 3 / 7])
     assert opened("2-max_error").accepts(probs=[0.1, 0.5, 0.79, 0.81]).tolist() == [1, 0, 0, 1]
     points = opened("2-spread")(mean=[10.0]).regions

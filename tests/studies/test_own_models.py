@@ -6,6 +6,7 @@ import pandas as pd
 import pytest
 from scipy.special import expit
 from sklearn.compose import make_column_transformer
+from sklearn.dummy import DummyRegressor
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
@@ -67,6 +68,30 @@ def test_estimators_are_judged_one_fails_and_the_chosen_one_predicts():
     assert (found["mean"] - (100 + 2 * new["a"] - new["b"])).std() < 5 * np.sqrt(3 / 800)
     covered = new["y"].between(found["lower"], found["upper"]).mean()
     assert covered == pytest.approx(0.9, abs=5 * np.sqrt(0.09 * (1 / 200 + 1 / ROWS)))
+
+
+@slow
+def test_no_baseline_passes_the_gate_for_a_users_model_and_our_spread_is_no_credit():
+    frame = table().assign(
+        y=lambda rows: (rows["y"] - 100) * np.where(rows["a"] > 0, 3, 1), ours=1.0
+    )
+    own = {"dummy": DummyRegressor(), "broken": Broken()}
+    result = audit(frame.drop(columns="ours"), estimators=own, methods="boosted")
+    checked = rj.studies.check_requirements(result, "error<3").set_index("model")["met"]
+    assert checked.to_dict() == {"boosted": True, "dummy": False, "broken": False}
+    assert audit(frame, judge="ours").verdict["claims"] == ["no_better_than_constant"]
+
+
+@slow
+def test_an_estimator_sees_the_users_own_targets_and_dtypes_whatever_is_predicted():
+    class Strict(LinearRegression):
+        def fit(self, x, y):
+            assert not (y % 1).any()
+            assert x.dtypes.to_dict() == {"a": int, "b": float}
+            return super().fit(x, y)
+
+    frame = table().round({"a": 0, "y": 0}).astype({"a": int})
+    assert audit(frame, estimators={"s": Strict()}, encode=False, predict=table()).failures == {}
 
 
 @slow

@@ -66,6 +66,7 @@ def test_a_model_that_is_turned_round_fails_the_gate_and_is_called_swapped():
     result = rj.studies.score(KEY, rj.Categorical(probs=np.c_[1 - second, second]), y)
     checked = check(result, ["error<0.1", "recall>0.5", f"{result.recalibration}:error<0.1"])
     assert checked["met"].tolist() == [False, False, True]
+    assert not check(result, "coverage>0.5")["met"].any()
     assert "the error rate as given" in checked["judged"][0]
     assert result.verdict["usable"] == "no"
     assert "classes look swapped" in result.verdict["evidence"]
@@ -84,7 +85,7 @@ def test_a_constant_is_called_no_better_than_a_constant():
     skewed = np.random.default_rng(0).exponential(size=ROWS)
     # The second has a lower CRPS than the normal with the targets' own mean and spread.
     for result in (
-        score(np.zeros((ROWS, 4)), y),
+        score(np.zeros((ROWS, 4)), y.clip(1, 2)),
         rj.studies.score(KEY, rj.Normal(np.full(ROWS, 0.8), 0.7), skewed),
     ):
         assert result.verdict["claims"] == ["no_better_than_constant"]
@@ -190,8 +191,35 @@ def test_without_labels_the_shares_and_the_error_are_estimated_and_corrected_for
     labelled = rj.studies.score(KEY, own, y, test=(new, truth))
     np.testing.assert_allclose(labelled["error_if"][..., 0], result["error_if"][..., 0], rtol=1e-9)
     assert check(result, ["estimated_error<0.5", "ID:error<0.5"])["met"].all()
-    with pytest.raises(ValueError, match="'test' have no labels"):
-        check(result, "error<0.5")
+    for bound in ("error<0.5", "class 1:recall>0.1"):
+        with pytest.raises(ValueError, match="'test' have no labels"):
+            check(result, bound)
+
+
+@slow
+def test_a_group_that_fails_only_in_the_test_file_is_named_and_a_missing_class_fails():
+    (logits, y), site = classifier(1, sharpness=3), {"site": np.arange(ROWS) % 20}
+    y = np.where(site["site"] == 7, (logits.argmax(axis=1) + 1) % 4, y).clip(max=2)
+    test = {"predictive": rj.Categorical(logits=logits), "y": y, "slices": site}
+    result = score(*classifier(sharpness=3), slices=site, test=test)
+    assert [topic(result, "slice")[k] for k in ("domain", "slice")] == ["test", "site = 7"]
+    assert check(result, "class 3:recall>0.5")["met"].tolist() == [True, False]
+
+
+@slow
+def test_a_saved_calibrator_that_no_longer_covers_is_not_recommended():
+    saved = score(*classifier(sharpness=3)).calibrator
+    result = score(2 * classifier()[0], classifier()[1], calibrator=saved)
+    assert result.verdict["answer"] == "Not with this calibrator."
+    assert result.verdict["advice"].startswith("Fit a new calibrator")
+
+
+@slow
+def test_true_quantiles_of_a_skewed_target_are_not_called_miscalibrated():
+    scale, noise = np.random.default_rng(0).exponential(size=(2, ROWS))
+    levels = np.array([0.05, 0.5, 0.95])
+    stated = rj.Quantiles(np.outer(scale, np.log1p(-levels) ** 2), levels)
+    assert rj.studies.score(KEY, stated, scale * noise**2).findings[0]["claims"] == []
 
 
 @pytest.mark.parametrize(

@@ -96,6 +96,8 @@ def _overview(chosen: xr.Dataset, treatments: Sequence[str]) -> list[Figure]:
     chosen = chosen.isel(domain=(chosen["kind"].values != "all") & has_figures)
     series = [chosen.sel(treatment=each) for each in treatments]
     labels = [shown("domain", name) for name in chosen["domain"].values.tolist()]
+    if "unlabelled" not in chosen["kind"]:
+        chosen = chosen.drop_vars("estimated_error", errors="ignore")
     return [_forest(metric, series, labels) for metric in _drawn_in("overview", chosen)]
 
 

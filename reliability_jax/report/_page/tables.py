@@ -140,7 +140,7 @@ def _slices(own: xr.Dataset) -> Table | None:
     errors = next(iter(columns.values()))[:, 0]
     places = np.flatnonzero(sizes)
     cut = len(places) > _MOST_SLICES
-    named = {found.get("slice") for found in own.attrs["findings"] if own["kind"] == "id"}
+    named = {f.get("slice") for f in own.attrs["findings"] if f["domain"] == own["domain"]}
     rows = []
     for place in np.sort(places[np.argsort(-errors[places], kind="stable")[:_MOST_SLICES]]):
         cells = [_cell(metric, values[place]) for metric, values in columns.items()]

@@ -98,9 +98,12 @@ def _renamed(subject: Subject) -> str:
     counts = np.bincount((said * count + labels)[first], None, count**2).reshape(count, count)
     # A tie keeps a class's own name.
     names = linear_sum_assignment(counts + np.eye(count) / 2, maximize=True)[1]
-    gain = (names[said] == labels).astype(float) - (said == labels)
-    if Estimate.of_mean(gain[~first], domain.blocks[~first]).side(0, FALSE_ALARM) <= 0:
-        return ""
+    is_right = (names[said] == labels).astype(float)
+    # A model that always says one class gains by a new name too, but only up to the constant.
+    for rival in (said, np.bincount(labels).argmax()):
+        gain = (is_right - (labels == rival))[~first]
+        if Estimate.of_mean(gain, domain.blocks[~first]).side(0, FALSE_ALARM) <= 0:
+            return ""
     taken = np.bincount(said, names[said] == labels, count) * (names != np.arange(count))
     shares = taken / np.maximum(np.bincount(labels, None, count)[names], 1)
     worst = int(np.argmax(taken * (shares > _MOSTLY)))

@@ -1,5 +1,6 @@
 """All that both reports find out about the one model that they speak of."""
 
+from dataclasses import replace
 from typing import NamedTuple
 
 import xarray as xr
@@ -38,9 +39,12 @@ def examine(tell: Narrator, subject: Subject) -> Examination:
     outlooks = {domain.name: outlook(subject, domain) for domain in subject.shifted}
     if outlooks:
         figures = figures.assign(outlook_figures(subject, outlooks).data_vars)
-    for name, own in outlooks.items():
-        cell = tell.cells[name, tell.method, subject.recalibration]
-        cell.figures["estimated_error"] = own.highest
+    for domain in subject.shifted:
+        shipped = given = outlooks[domain.name]
+        if not subject.keeps_answers:
+            given = outlook(replace(subject, recalibration="raw"), domain)
+        for treatment, own in (("raw", given), (subject.recalibration, shipped)):
+            tell.cells[domain.name, tell.method, treatment].figures["estimated_error"] = own.highest
     new = [domain for domain in subject.shifted if not domain.is_labelled]
     return Examination(
         figures,

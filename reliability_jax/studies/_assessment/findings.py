@@ -62,6 +62,8 @@ class Narrator:
     Attributes:
         recalibration: The treatment that would be shipped.
         title: What to call the method, if the report has several.
+        has_ties: Whether targets often equal stated quantiles, which makes them seem too wide.
+        bare: The methods that state no uncertainty, and were given one.
     """
 
     cells: Cells
@@ -72,6 +74,8 @@ class Narrator:
     classes: Sequence[str]
     recalibration: str
     title: str = ""
+    has_ties: bool = False
+    bare: Sequence[str] = ()
 
     def figure(self, domain: str, name: str, treatment: str | None = None) -> Estimate:
         """One figure of the method."""
@@ -81,6 +85,11 @@ class Narrator:
     def score(self) -> Metric:
         """The proper score."""
         return proper_score(self.task)
+
+    def loss_against(self, other: str) -> Metric:
+        """What the method is compared with another by: the error, unless both state a spread."""
+        is_bare = {self.method, other} & set(self.bare)
+        return metrics_of(self.task)["error"] if is_bare else self.score
 
     @property
     def error_name(self) -> str:
@@ -98,15 +107,22 @@ class Narrator:
 
     def is_miscalibrated(self, domain: str, treatment: str) -> bool:
         """Whether the error is both beyond chance, and large enough to matter."""
+        if self.has_ties:
+            return False
         beyond_chance = self.figure(domain, "calibration_p_value", treatment).value <= FALSE_ALARM
         return bool(beyond_chance and self.figure(domain, "ece", treatment).value >= HARMLESS)
 
     def calibration(self, domain: str) -> Finding:
         """Whether the raw predictions mean what they say."""
+        if self.method in self.bare:
+            text = "The predictions state no uncertainty, so they were given one from their errors."
+            return finding("calibration", text, domain=domain)
         if self.task == "regression":
             coverage = self.figure(domain, "coverage", "raw")
             lean = -self._coverage_side(coverage, FALSE_ALARM)
             text = f"Its own {self.regions} cover {percent(coverage.value)}"
+            if self.has_ties and lean <= 0:
+                return finding("calibration", f"{text}.", domain=domain)
         else:
             gap = self.figure(domain, "overconfidence", "raw")
             errors = self.figure(domain, "error", "raw")
@@ -135,7 +151,8 @@ class Narrator:
             text = f"Conformal {self.regions} rule nothing out: the calibration rows are too few, "
             text += "or the model knows too little."
             brief = f"Its {self.regions} rule nothing out."
-            return finding("conformal", text, ["uninformative"], ID, brief, "Give it more rows.")
+            remedy = "Give probabilities." if self.method in self.bare else "Give it more rows."
+            return finding("conformal", text, ["uninformative"], ID, brief, remedy)
         real = self.task == "regression"
         size = f"are {number(width)} wide" if real else f"have size {width:.2f}"
         text = f"Conformal {self.regions} cover {percent(coverage)}, and {size} on average."

@@ -14,7 +14,7 @@ from reliability_jax._inputs.bounds import Requirement
 from reliability_jax._text import listed
 from reliability_jax.studies._assessment.domains import ID
 from reliability_jax.studies._assessment.findings import place_of
-from reliability_jax.studies._assessment.scope import Scope, scope_of
+from reliability_jax.studies._assessment.scope import Scope, scopes_of
 
 _COLUMNS = ["requirement", "domain", "model", "treatment", "measured", "met", "slice", "judged"]
 # Figures that some rows do not define, as the precision of a class that is never predicted.
@@ -34,9 +34,10 @@ def check_requirements(result: xr.Dataset, requirements: str | Iterable[str]) ->
     A requirement is `[qualifier:...]figure[_lower|_upper] sign number`. By default it is checked
     for the chosen method, on ID and on every shifted domain but input noise. Regions are the
     conformal ones, and other figures those after the chosen recalibration; a bound on `error`,
-    `precision` or `recall` must hold for the predictions as given, too. A qualifier names another
-    method, treatment or domain, or one class or group. A missing figure, as of a method that
-    failed, is not met.
+    `precision`, `recall` or `estimated_error` must hold for the predictions as given, too. A
+    qualifier names another method, treatment or domain, or one class or group. A missing figure, as
+    of a method that failed, is not met. An audit's bounds never pass on a baseline alone: if
+    one was chosen, they must hold for your estimators too, and they hold for every judged column.
 
     Args:
         result: From `audit` or `score`.
@@ -61,10 +62,10 @@ def check_requirements(result: xr.Dataset, requirements: str | Iterable[str]) ->
             raise InputError(f"{why}this report has no {required.metric!r}, only {listed(known)}")
         metric = known[required.metric]
         try:
-            scope = scope_of(result, metric, required.qualifiers)
-            checked += [
-                [text, *_judge(result, required, metric, scope, domain)] for domain in scope.domains
-            ]
+            for scope in scopes_of(result, metric, required.qualifiers):
+                checked += [
+                    [text, *_judge(result, required, metric, scope, each)] for each in scope.domains
+                ]
         except InputError as error:
             raise InputError(f"the requirement {text!r}: {error}") from None
     return pd.DataFrame(checked, columns=_COLUMNS)
@@ -89,15 +90,21 @@ def _judge(
     readings = [read(domain, each) for each in treatments]
     worst = max(readings, key=badness)
     # ID is a part of a score's rows, and the part must not pass where the whole does not.
-    if as_given_too and is_met(worst) and domain == ID and "all rows" in result["domain"]:
+    of_whole = "raw" in treatments and (metric.of_answers or metric.only_raw)
+    if of_whole and is_met(worst) and domain == ID and "all rows" in result["domain"]:
         readings.append(read("all rows", "raw"))
         worst = worst if is_met(readings[-1]) else readings[-1]
     judged = _judged(result, metric, required.statistic, scope, worst)
     if len(treatments) > 1 and readings[0].measured != readings[1].measured:
         other = readings[worst.treatment == "raw"]
         judged += f" ({_state(other.treatment)}, it is {other.measured:.4g})"
-    cell = worst.domain, scope.model, worst.treatment
-    return [*cell, worst.measured, is_met(worst), scope.slice, judged]
+    judged = "; ".join([judged, *scope.passed_over])
+    met = is_met(worst)
+    is_swapped = "classes_swapped" in result.attrs.get("verdict", {}).get("claims", ())
+    is_usual = not scope.treatment and scope.model == result.attrs["model"]
+    if met and is_swapped and is_usual and worst.treatment != "raw":
+        met, judged = False, f"{judged}; but the classes look swapped, which that only hides"
+    return [worst.domain, scope.model, worst.treatment, worst.measured, met, scope.slice, judged]
 
 
 def _usual_treatment(result: xr.Dataset, metric: Metric, domain: str) -> str:

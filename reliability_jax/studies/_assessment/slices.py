@@ -21,7 +21,9 @@ from reliability_jax.studies._assessment.figures import averages
 from reliability_jax.studies._assessment.subject import Subject
 
 MOST_GROUPS = 200
-_RANGES, _FEW_NUMBERS = 5, 12
+_RANGES, _FEW_NUMBERS, _FEW_CODES = 5, 12, 30
+# The AUC of a group takes a sort for each class.
+_MOST_RANKED_CLASSES = 10
 
 
 class Way(NamedTuple):
@@ -46,14 +48,15 @@ class Way(NamedTuple):
 
 
 def as_groups(columns: pd.DataFrame) -> pd.DataFrame:
-    """As text. A column of many numbers is cut into fifths."""
+    """As text. Measurements are cut into fifths, but not categories or a few whole numbers."""
     groups = {}
-    for name, column in columns.items():
-        numbers = pd.to_numeric(column.replace("(missing)", None), errors="coerce")
-        present = column.notna() & (column != "(missing)")
-        if numbers.nunique() > _FEW_NUMBERS and numbers[present].notna().all():
-            values = numbers.to_numpy(float)
-            names, codes = _ranges(values[present], values)
+    for name, given in columns.items():
+        column = given.astype(object).mask(given.astype(object) == "(missing)")
+        numbers, present = pd.to_numeric(column, errors="coerce").astype(float), column.notna()
+        most = _FEW_NUMBERS if (numbers % 1).any() else _FEW_CODES
+        is_measured = np.isfinite(numbers[present]).all() and given.dtype != "category"
+        if is_measured and numbers.nunique() > most:
+            names, codes = _ranges(numbers[present].to_numpy(), numbers.fillna(0).to_numpy())
             column = pd.Series(np.array(names, object)[codes], column.index).where(present)
         groups[str(name)] = as_text(column).fillna("(missing)")
     if (count := sum(column.nunique() for column in groups.values())) > MOST_GROUPS:
@@ -86,7 +89,9 @@ def ways_of(subject: Subject) -> list[Way]:
 
 def _ranges(known: NDArray[Any], values: NDArray[Any]) -> tuple[list[str], NDArray[np.int64]]:
     """Fifths of the known values, or fewer parts where they tie. Edges are as they are printed."""
-    edges = np.unique(np.quantile(known, np.arange(1, _RANGES) / _RANGES))
+    edges = np.quantile(known, np.arange(1, _RANGES) / _RANGES)
+    # Many rows at the largest value are a range of their own.
+    edges = np.unique(edges.clip(max=known.max(where=known < known.max(), initial=known.min())))
     gap = np.diff(np.unique(np.r_[known.min(), edges, known.max()])).min(initial=np.inf)
     # The fewest digits that move no edge by a tenth of the way to the next.
     for digits in range(3, 16):
@@ -142,10 +147,10 @@ def _figures(
         if of_classes and way.kind == "class":
             by_class = ByClass.of(subject.task, count, columns, domain)
             yield from ((code, treatment, by_class.of_class(code)) for code in range(count))
-        # The AUC of a group would take a sort for each class.
-        unranked = {k: v for k, v in columns.items() if k != "log_probs" or count == 2}
+        ranks = count <= _MOST_RANKED_CLASSES
+        of_group = {k: v for k, v in columns.items() if k != "log_probs" or ranks}
         for code, part in parts.items():
             figures = averages(wanted, columns, part)
             if of_classes and way.kind == "group":
-                figures |= ByClass.of(subject.task, count, unranked, part).overall()
+                figures |= ByClass.of(subject.task, count, of_group, part).overall()
             yield code, treatment, figures

@@ -56,11 +56,10 @@ class Subject:
         return next((each for each in self.domains if each.kind == "all"), self.familiar)
 
     @property
-    def judges(self) -> Domain:
-        """The rows that may judge the shipped answers: all, if no fit has changed one."""
+    def keeps_answers(self) -> bool:
+        """Whether the recalibration changes no error, so that all the rows may judge those."""
         rows = self.every.rows
-        is_same = np.array_equal(self.shipped["error"][rows], self.raw["error"][rows])
-        return self.every if is_same else self.familiar
+        return bool(np.array_equal(self.shipped["error"][rows], self.raw["error"][rows]))
 
     @property
     def shifted(self) -> list[Domain]:

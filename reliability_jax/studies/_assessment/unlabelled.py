@@ -35,6 +35,7 @@ class Outlook(NamedTuple):
     before: Estimate
     errors: dict[str, Estimate]
     shares: Shares | None
+    as_given: bool
 
     @property
     def highest(self) -> Estimate:
@@ -44,7 +45,7 @@ class Outlook(NamedTuple):
 
 def outlook(subject: Subject, domain: Domain) -> Outlook:
     """The first estimate is that of `rj.metrics.estimated_error`."""
-    source, shipped = subject.judges, subject.shipped
+    source, shipped = subject.every if subject.keeps_answers else subject.familiar, subject.shipped
     losses, stated = shipped["error"], shipped["expected"]
     stated_there = means(stated[domain.rows], domain.blocks)
     shortfall = means((losses - stated)[source.rows], source.blocks)
@@ -66,7 +67,8 @@ def outlook(subject: Subject, domain: Domain) -> Outlook:
             weighted = means(losses[source.rows], source.blocks, weights)
             errors["inputs"] = Estimate.of(weighted, source.blocks)
     before = _as_error(subject, Estimate.of_mean(losses[source.rows], source.blocks))
-    return Outlook(before, {k: _as_error(subject, mean) for k, mean in errors.items()}, shares)
+    errors = {name: _as_error(subject, mean) for name, mean in errors.items()}
+    return Outlook(before, errors, shares, subject.keeps_answers)
 
 
 def _as_error(subject: Subject, mean: Estimate) -> Estimate:
@@ -133,8 +135,9 @@ def without_labels(
     bounds = {name: " to ".join(map(tell.error, e.interval())) for name, e in own.errors.items()}
     each = {name: tell.error(error.value) for name, error in own.errors.items()}
     estimates = "; ".join(f"{each[k]} ({bounds[k]}) if {ASSUMPTIONS[k]}" for k in each)
+    its = "Its" if own.as_given else "Once recalibrated, its"
     sentences.append(
-        f"Its {tell.error_name}, {tell.error(before.value)} on familiar rows, is estimated at "
+        f"{its} {tell.error_name}, {tell.error(before.value)} on familiar rows, is estimated at "
         f"{estimates}. No method sees a changed relation to the target without labels."
     )
     if own.highest.against(before, FALSE_ALARM / tried) > 0:

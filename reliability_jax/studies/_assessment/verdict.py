@@ -7,6 +7,7 @@ from reliability_jax._text import number, percent
 from reliability_jax.studies._assessment.domains import ID
 from reliability_jax.studies._assessment.findings import (
     FALSE_ALARM,
+    HARMLESS,
     HARMS,
     Finding,
     Narrator,
@@ -14,12 +15,12 @@ from reliability_jax.studies._assessment.findings import (
 )
 
 # The page adds the three questions, and perhaps a word on the requirements, and stays under 150.
-_MOST_WORDS = {"evidence": 44, "fails": 44, "advice": 32}
+_MOST_WORDS = {"evidence": 40, "fails": 40, "advice": 42}
 # Topics, from the one that matters most.
 # fmt: off
 _URGENCY = (
-    "swapped", "acceptance", "shift", "slip", "correction", "unlabelled", "rival", "advice",
-    "slice", "conformal",
+    "swapped", "calibrator", "own_model", "acceptance", "shift", "slip", "correction", "unlabelled",
+    "advice", "rival", "slice", "conformal",
 )
 # fmt: on
 
@@ -37,7 +38,7 @@ class Standing(NamedTuple):
 
 
 def standing(tell: Narrator, domain: str) -> Standing:
-    """By the proper score or by the error, on the rows that may judge the raw predictions."""
+    """By the proper score, the error or the AUC, on the rows that may judge the raw predictions."""
 
     def side(name: str, constant: str, domain: str = domain, treatment: str = "raw") -> int:
         if constant not in tell.cells[domain, tell.method, "raw"].figures:
@@ -47,16 +48,26 @@ def standing(tell: Narrator, domain: str) -> Standing:
 
     score = tell.score.name
     by_score, by_error = side(score, "constant_score"), side("error", "constant_error")
+    if tell.method in tell.bare:  # the spread is ours, and so is what it gains
+        by_score = by_error
     scores = [number(tell.figure(domain, name, "raw").value) for name in (score, "constant_score")]
     text = f"its {tell.score.title} is {scores[0]}, and a constant's {scores[1]}"
     if tell.task != "confidence":
         own, guess = (tell.figure(domain, k, "raw").value for k in ("error", "constant_error"))
         errors = f"its {tell.error_name} is {tell.error(own)}, and a constant's {tell.error(guess)}"
-        text = f"{errors}; {text}"
+        text = errors if tell.method in tell.bare else f"{errors}; {text}"
     subject = "Its confidence is" if tell.task == "confidence" else "It is"
-    if by_score < 0 or by_error < 0:
+    # Of a rare class, the ranking shows skill long before a score does.
+    area = tell.cells[domain, tell.method, "raw"].figures.get("auc")
+    ranks = area is not None and area.side(0.5, FALSE_ALARM) > 0 and area.value > 0.5 + HARMLESS
+    if area is not None and ranks and by_score >= 0:
+        text += f"; but its AUC is {area.value:.2f}, where guessing gives 0.5"
+    if by_score < 0 or by_error < 0 or (ranks and by_score == 0):
         return Standing("beats_constant", f"{subject} better than a constant guess: {text}.")
-    if side(score, "constant_score", ID, tell.recalibration) < 0:
+    mended = side("error", "constant_error", ID, tell.recalibration)
+    if tell.method not in tell.bare:
+        mended = side(score, "constant_score", ID, tell.recalibration)
+    if ranks or mended < 0:
         opening = f"{subject} better than a constant guess only once recalibrated. As given,"
         return Standing("beats_constant_if_recalibrated", f"{opening} {text}.")
     return Standing(
@@ -72,6 +83,8 @@ def verdict(
         findings, key=lambda f: _URGENCY.index(f["topic"]) if f["topic"] in _URGENCY else 99
     )
     claims = {claim for found in findings for claim in found["claims"]}
+    if "advice" in (found["topic"] for found in findings):  # it must not follow with "Use it"
+        ordered = [f for f in ordered if f["topic"] != "method" or "beaten" in f["claims"]]
     fails, advice = ([found[k] for found in ordered if found[k]] for k in ("brief", "remedy"))
     evidence = _evidence(tell, domain)
     if "classes_swapped" in claims:
@@ -87,7 +100,11 @@ def verdict(
     else:
         usable, answer = _answer(findings, claims, against, warnings)
         if against.claim != "beats_constant":
+            if against.claim == "beats_constant_if_recalibrated" and tell.title:
+                advice[:0] = ["Recalibrate it with `score`, which can also move its threshold."]
             evidence = [against.text, *evidence[:1] * (tell.task == "confidence")]
+    if "calibrator_undercovers" in claims:
+        advice = advice[:1]
     if warnings:
         advice.insert(0, f"First read the warning{'s' * (warnings > 1)}.")
     return {
@@ -105,6 +122,8 @@ def _answer(
 ) -> tuple[str, str]:
     real_shifts = [found for found in findings if found["topic"] != "noise"]
     harms = {*HARMS, "estimated_error_rises"}
+    if "calibrator_undercovers" in claims:
+        return "with care", "Not with this calibrator."
     if "accepts_too_many_errors" in claims:
         return "with care", "Its threshold does not hold everywhere."
     if any(harms & set(found["claims"]) for found in real_shifts):
@@ -113,12 +132,10 @@ def _answer(
         return "with care", "Not its confidence."
     if against.claim != "beats_constant":
         return "with care", "Only once recalibrated."
+    if any(found["topic"] == "unlabelled" and found["claims"] for found in findings):
+        return "with care", "On familiar data; the new rows differ."
     if claims & {"slice_undercovered", "slice_errs", "class_undercovered", "uninformative"}:
         return "with care", "Not for every row."
-    if claims & {"inputs_move", "predictions_move"} and any(
-        found["topic"] == "unlabelled" and found["claims"] for found in findings
-    ):
-        return "with care", "On familiar data; the new rows differ."
     if "miscalibrated" in claims:
         return "with care", "Yes, but not its uncertainty as given."
     if warnings:
@@ -147,7 +164,7 @@ def _evidence(tell: Narrator, domain: str) -> list[str]:
 
 def _nothing_found(findings: Sequence[Finding]) -> str:
     shifted = any(found["topic"] == "shift" for found in findings)
-    rest = "nor do the shifted rows" if shifted else "but no rows from elsewhere were tried"
+    rest = "and no shift does clear harm" if shifted else "but no rows from elsewhere were tried"
     return f"No class, group or range of predictions stands out, {rest}."
 
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from scipy.special import bdtrc
 
 from reliability_jax._text import percent
-from reliability_jax.studies._assessment.domains import Domain
-from reliability_jax.studies._assessment.findings import Finding, Narrator, finding
+from reliability_jax.studies._assessment.domains import ID, Domain
+from reliability_jax.studies._assessment.findings import Finding, Narrator, finding, place_of
 from reliability_jax.studies._assessment.slices import Way
 from reliability_jax.studies._assessment.subject import Subject
 
@@ -54,20 +54,32 @@ def weakest_slice(tell: Narrator, subject: Subject, ways: list[Way]) -> Finding:
 
 
 def _tests(subject: Subject, ways: list[Way]) -> Iterator[_Test]:
-    """Less sure predictions are wrong more often by design, so a range is held to its own word."""
-    uncovered, errors = 1 - subject.treatments["conformal"]["coverage"], subject.raw["error"]
-    real = subject.task == "regression"
-    if real:
-        large = np.quantile(errors[subject.every.rows], 1 - _LARGE_ERRORS)
-        errors = (errors > large).astype(float)
+    """Less sure predictions are wrong more often by design, so a range is held to its own word.
+
+    Under shift that word is judged as a whole, and only classes and groups are compared.
+    """
+    uncovered, shipped = 1 - subject.treatments["conformal"]["coverage"], subject.shipped
     for way in ways:
         if way.kind != "range":
-            yield _Test("error", way, subject.every, errors)
-        if way.kind != "range" or real:
+            yield _Test("error", way, subject.every, _errors(subject, subject.every))
+            yield _Test("coverage", way, subject.familiar, uncovered)
+            for domain in (each for each in subject.shifted if each.is_labelled):
+                known = domain.part(way.codes[domain.rows] >= 0)
+                if len(known.rows):
+                    yield _Test("error", way, known, _errors(subject, known))
+                    yield _Test("coverage", way, known, uncovered)
+        elif subject.task == "regression":
             yield _Test("coverage", way, subject.familiar, uncovered)
         else:
-            shipped = subject.shipped
             yield _Test("error", way, subject.familiar, shipped["error"], shipped["expected"])
+
+
+def _errors(subject: Subject, domain: Domain) -> NDArray[np.float64]:
+    """1 for a wrong class, or for one of the domain's largest errors."""
+    errors = subject.raw["error"]
+    if subject.task != "regression":
+        return errors
+    return np.asarray(errors > np.quantile(errors[domain.rows], 1 - _LARGE_ERRORS), float)
 
 
 def _suspects(test: _Test, alpha: float) -> Iterator[_Suspect]:
@@ -110,6 +122,8 @@ def _described(tell: Narrator, subject: Subject, worst: _Suspect) -> Finding:
     remedy = f"Check its answers for {place} by hand, or train on more such rows."
     if test.figure == "coverage" and test.way.kind == "range":
         remedy = f"Do not trust its intervals for {place}: let the spread vary with the prediction."
-    text = f"It is weakest for {place} ({percent(inside.mean())} of rows): {fault}."
+    domain = test.domain.name if test.domain.is_shifted else ID
+    rows = "rows" if domain == ID else f"the rows of {place_of(domain)}"
+    text = f"It is weakest for {place} ({percent(inside.mean())} of {rows}): {fault}."
     claim = "slice_undercovered" if test.figure == "coverage" else "slice_errs"
-    return finding("slice", text, [claim], brief=text, remedy=remedy) | {"slice": name}
+    return finding("slice", text, [claim], domain, text, remedy) | {"slice": name}

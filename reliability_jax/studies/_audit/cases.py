@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from reliability_jax._errors import InputError
 from reliability_jax._inputs.comparison import Comparison
-from reliability_jax._inputs.names import MISSING_MARKS, as_text, clean, plain_name
+from reliability_jax._inputs.names import MISSING_MARKS, as_text, clean, plain_name, stacked
 from reliability_jax._text import argument, listed
 from reliability_jax.io import find_column
 from reliability_jax.studies._assessment.domains import ID, LEAST_ROWS, LEAST_SHIFTED_ROWS
@@ -186,12 +186,6 @@ def aligned(
     return test
 
 
-def stacked(first: pd.DataFrame, second: pd.DataFrame) -> pd.DataFrame:
-    """Their rows in turn. A categorical column stays so, which keeps its spellings apart."""
-    kinds = dict.fromkeys(first.select_dtypes("category"), "category")
-    return pd.concat([first, second], ignore_index=True).astype(kinds)
-
-
 def _numbered(
     named: pd.Series, unlabelled: Sequence[str], column: str | None, remarks: Remarks
 ) -> tuple[NDArray[np.int64], list[str]]:
@@ -272,7 +266,7 @@ def _targets(
         remarks.warnings.append(
             f"{unseen.sum():,} shifted rows have a class that no ID row has: "
             f"{listed(sorted(texts[unseen].unique()))}. They count as wrong and as not covered, "
-            "and make the NLL infinite."
+            f"and make the NLL infinite. If it marks a missing value, give {argument('missing')}."
         )
     return np.where(unseen, len(classes), labels), classes
 

@@ -94,6 +94,9 @@ def climb(
             raw |= {k: np.resize(values, len(raw["error"])) for k, values in constant.items()}
             how = keys_of(key, name)[1], name, task_of(classes), classes
             cells[name] = assess(*how, outcome.treatments, felt)
+            if getattr(methods[name], "is_bare", False):  # much of its score is then our own doing
+                for cell in cells[name].values():
+                    cell.figures.pop("skill", None)
             ladder.losses[name] = outcome.calibration_losses
             ladder.columns[name] = {
                 treatment: {k: own[k][:rows].copy() for k in _EXAMINED if k in own}

@@ -1,10 +1,11 @@
 """The user's own models as rungs of the ladder: estimators, and columns of predictions."""
 
 import fnmatch
+import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from functools import partial
-from typing import Any, Protocol, cast
+from typing import Any, NamedTuple, Protocol, cast
 
 import jax
 import numpy as np
@@ -34,10 +35,36 @@ class Estimator(Protocol):
 
 @dataclass(frozen=True)
 class OwnModel:
-    """`fit(key, split)` runs on the host. Only a model of encoded inputs can feel noise."""
+    """`fit(key, split)` runs on the host.
+
+    Attributes:
+        feels_noise: Only a model of the encoded inputs can.
+        is_bare: It states no uncertainty, and is given one.
+    """
 
     fit: Callable[[jax.Array, Split], Fitted]
     feels_noise: bool
+    is_bare: bool
+
+
+class Material(NamedTuple):
+    """What estimators learn from: the input columns, their first dtypes, and the targets."""
+
+    inputs: pd.DataFrame
+    dtypes: pd.Series
+    y: NDArray[Any]
+    classes: int
+
+    def rows(self, rows: NDArray[Any]) -> pd.DataFrame:
+        """In the user's dtypes, which other tables' rows may have widened, where they still fit."""
+        part = self.inputs.iloc[rows].copy()
+        for name in part.select_dtypes(float):
+            dtype, values = self.dtypes[name], part[name].dropna()
+            holds_gaps = not isinstance(dtype, np.dtype) or dtype.kind == "f"
+            fits = dtype.kind == "f" or not (values % 1).any()
+            if fits and (holds_gaps or len(values) == len(part)):
+                part[name] = part[name].astype(dtype)
+        return part
 
 
 def check_models(estimators: Mapping[str, Any], judged: Iterable[str]) -> None:
@@ -60,18 +87,25 @@ def check_models(estimators: Mapping[str, Any], judged: Iterable[str]) -> None:
             raise InputError(
                 f"the estimator {name!r} must be an object with fit, and predict_proba or predict"
             )
+        if type(each).__name__ == "FrozenEstimator":
+            raise InputError(
+                f"the estimator {name!r} is frozen, and may have learned from these rows. If it "
+                f"has not, give its predictions as a column, with {argument('judge')}"
+            )
 
 
-def from_estimator(
-    estimator: Any, table: pd.DataFrame, classes: int, encode: bool | None
-) -> OwnModel:
+def from_estimator(estimator: Any, material: Material, encode: bool | None) -> OwnModel:
     """One that picks columns by their names gets the table's own, unless `encode` is set."""
     from sklearn.compose import ColumnTransformer  # scikit-learn takes a second to load
 
+    try:
+        parts = list(_parameters(estimator).values())
+    except Exception:  # it fails again when it is copied, and is then shown as failed
+        parts = []
     if encode is None:
-        parts = _parameters(estimator).values()
         encode = not any(isinstance(part, ColumnTransformer) for part in parts)
-    return OwnModel(partial(_fit_estimator, estimator, None if encode else table, classes), encode)
+    is_bare = not (material.classes and hasattr(estimator, "predict_proba"))
+    return OwnModel(partial(_fit_estimator, estimator, material, encode), encode, is_bare)
 
 
 def _parameters(estimator: Any) -> dict[str, Any]:
@@ -79,7 +113,7 @@ def _parameters(estimator: Any) -> dict[str, Any]:
 
 
 def _fit_estimator(
-    estimator: Any, table: pd.DataFrame | None, classes: int, key: jax.Array, split: Split
+    estimator: Any, material: Material, encode: bool, key: jax.Array, split: Split
 ) -> Fitted:
     """Where it states no uncertainty, a second fit measures its errors on a sixth of the rows."""
     from sklearn.base import clone
@@ -88,9 +122,9 @@ def _fit_estimator(
 
     encoded, standard = np.asarray(split.training.x), np.asarray(split.training.y)
     x, new = encoded.astype(float), split.x.astype(float)
-    if table is not None:
-        x, new = table.iloc[split.training_rows], table.iloc[split.rows]
-    y, cut = standard if classes else split.centre + split.unit * standard, learned_rows(len(x))
+    if not encode:
+        x, new = material.rows(split.training_rows), material.rows(split.rows)
+    y, classes, cut = material.y[split.training_rows], material.classes, learned_rows(len(x))
 
     def fitted(rows: int) -> Estimator:
         model = clone(estimator, safe=False)
@@ -178,7 +212,7 @@ def from_columns(table: pd.DataFrame, name: str, classes: list[str], remarks: Re
         f"{name!r} is judged as {kind}, and is no input. If its model learned from these rows, its "
         "figures flatter it."
     )
-    return OwnModel(fit, feels_noise=False)
+    return OwnModel(fit, feels_noise=False, is_bare=kind in ("numbers", "labels"))
 
 
 def _places(texts: Iterable[str], classes: list[str]) -> NDArray[np.int64]:
@@ -195,14 +229,14 @@ def _probabilities(
     values, names = given.to_numpy(float), list(columns)
     if not ((values >= 0) & (values <= 1)).all():
         raise InputError(
-            f"{listed(names)} must hold probabilities, or labels among {listed(classes)}"
+            f"{listed(names)} must hold probabilities, or labels among {listed(classes)}. If the "
+            f"target is a number, give {argument('task', 'regression')}"
         )
     if len(names) == 1 and len(classes) == 2:
-        words = f" {plain_name(names[0])}"
-        is_first = words.endswith(f" {plain_name(classes[0])}")
-        is_first = is_first and not words.endswith(f" {plain_name(classes[1])}")
+        is_first = _names_class(names[0], classes[0]) and not _names_class(names[0], classes[1])
         both = np.hstack([values, 1 - values] if is_first else [1 - values, values])
-        return f"the probability of {classes[0 if is_first else 1]!r}", both
+        own, other = classes if is_first else classes[::-1]
+        return f"the probability of {own!r} (a name such as 'p_{other}' would say otherwise)", both
     places = _places(columns.values(), classes)
     if sorted(places) != list(range(len(classes))) or not np.allclose(
         values.sum(axis=1), 1, 0, 0.02
@@ -212,6 +246,12 @@ def _probabilities(
             f"1, as in {argument('judge', 'p_*')}; but there are {listed(names)}"
         )
     return "probabilities", values[:, places.argsort()] / values.sum(axis=1, keepdims=True)
+
+
+def _names_class(column: str, label: str) -> bool:
+    """As p_ill and ill_score do. A number must follow a word for a probability, as in p_0."""
+    before = "(p|prob[a-z]*) " if label[:1].isdigit() else ""
+    return bool(re.search(f"(^| ){before}{re.escape(plain_name(label))}( |$)", plain_name(column)))
 
 
 def _of_numbers(values: NDArray[Any], key: jax.Array, split: Split) -> Fitted:

@@ -14,7 +14,7 @@ from reliability_jax._catalogue.metrics import task_of
 from reliability_jax._catalogue.recalibrators import recalibrators_of
 from reliability_jax._errors import InputError
 from reliability_jax._inputs.results import POSITIONS, result_arrays, result_frame
-from reliability_jax._text import argument, listed
+from reliability_jax._text import listed
 from reliability_jax.predictive import Predictive, take_rows
 from reliability_jax.studies._assessment.domains import LEAST_SHIFTED_ROWS, Domain
 from reliability_jax.studies._assessment.moved import most_moved, moved_columns
@@ -69,5 +69,5 @@ def shift_warnings(columns: pd.DataFrame, familiar: Domain, first: int) -> list[
         return []
     return [
         f"The rows to predict differ from the familiar ones in {listed(list(moved)[:3])}, so their "
-        f"regions may cover less than stated. Give them as {argument('test')} too, to see more."
+        "regions may cover less than stated."
     ]

@@ -41,6 +41,7 @@ from reliability_jax.studies._audit.verdicts import audit_findings
 from reliability_jax.studies._tables.encoding import checked_frame, unfitted
 
 _MOST_ROWS = 250_000
+_TOO_GOOD = 0.01  # of the constant guess's error
 
 
 def audit(
@@ -116,7 +117,8 @@ def audit(
         [['error_rises', 'undercovers']]
     """
     names, noise = checked_options(task, methods, input_noise_std, alpha, splits)
-    frame, estimators, judged = checked_frame(frame), estimators or {}, several(judge)
+    frame, judged = checked_frame(frame), several(judge)
+    estimators = {} if estimators is None else estimators
     own.check_models(estimators, judged)
     if (rows := sum(len(each) for each in (frame, test, predict) if each is not None)) > _MOST_ROWS:
         raise InputError(f"there are {rows:,} rows; the limit is {_MOST_ROWS:,}. Take a sample")
@@ -128,10 +130,11 @@ def audit(
     table = inspect(random, cases, predict, roles, date_format, remarks)
     count, classes, task = len(cases.y), len(cases.classes), task_of(len(cases.classes))
 
+    material = own.Material(table.inputs, frame.dtypes, cases.y, classes)
     # The user's come first, so that a baseline is chosen only if it is better.
     ladder: dict[str, Method | own.OwnModel] = {
         **{k: own.from_columns(table.given, k, cases.classes, remarks) for k in judged},
-        **{k: own.from_estimator(e, table.inputs, classes, encode) for k, e in estimators.items()},
+        **{k: own.from_estimator(e, material, encode) for k, e in estimators.items()},
         **{name: METHODS[name] for name in names},
     }
     plan = plan_splits(random, table.copies, cases.domain, splits)
@@ -147,7 +150,7 @@ def audit(
     constant = constant_columns(task, classes, cases.y[cases.domain == 0], cases.y)
     climbed = climb(key, ladder, prepared, domains, constant, classes, alpha, say)
     remarks.warnings += climbed.warnings
-    remarks.warnings += [_failure(name) for name in climbed.failures if name not in METHODS]
+    remarks.warnings += _own_warnings(climbed, [*judged, *estimators])
     chosen = climbed.choice(judged, (table.copies[plan.calibration] % BLOCKS).ravel())
     subject = Subject(
         task,
@@ -160,7 +163,7 @@ def audit(
         table.compared[:count],
         density_ratios(prepared, domains, count),
     )
-    result = _report(climbed, chosen, subject, domains, list(ladder), remarks)
+    result = _report(climbed, chosen, subject, domains, ladder, remarks)
     weights = np.nan_to_num([split.calibration_weights for split in prepared], nan=1)
     sizes = np.asarray(conformal.effective_sample_size(weights), float)
     result["effective_calibration_rows"] = "domain", sizes.mean(axis=0)
@@ -169,11 +172,20 @@ def audit(
         last = final_split(cases, unfitted(table.learned), plan, table.copies)
         how = keys_of(key, chosen)[0], ladder[chosen], last, cases.classes, alpha
         result.attrs["predictions"] = predicting.predictions(*how).set_axis(predict.index)
-    return result.assign_attrs(target=target, splits=splits)
+    gated = [chosen, *judged, *(estimators if chosen in METHODS else ())]
+    return result.assign_attrs(target=target, splits=splits, gated=list(dict.fromkeys(gated)))
 
 
-def _failure(name: str) -> str:
-    return f"Your model {name!r} failed, so the verdict is not on it."
+def _own_warnings(climbed: Ladder, names: Sequence[str]) -> list[str]:
+    found = []
+    for name in names:
+        if name in climbed.failures:
+            found.append(f"Your model {name!r} failed, so the verdict is not on it.")
+            continue
+        figures = climbed.cells[ID, name, "raw"].figures
+        if figures["error"].value < _TOO_GOOD * figures["constant_error"].value:
+            found.append(f"Your model {name!r} is all but perfect. Has it seen these targets?")
+    return found
 
 
 def _report(
@@ -181,14 +193,16 @@ def _report(
     chosen: str,
     subject: Subject,
     domains: Sequence[Domain],
-    methods: Sequence[str],
+    methods: Mapping[str, Method | own.OwnModel],
     remarks: Remarks,
 ) -> xr.Dataset:
+    bare = [name for name, each in methods.items() if getattr(each, "is_bare", False)]
     about = subject.task, subject.alpha, subject.classes, subject.recalibration
-    tell = Narrator(climbed.cells, chosen, "raw", *about, title_of(chosen))
+    tell = Narrator(climbed.cells, chosen, "raw", *about, title_of(chosen), bare=bare)
     examined, against = examine(tell, subject), standing(tell, ID)
     findings = audit_findings(tell, domains, against, examined)
-    return examined.added_to(as_dataset(climbed.cells, domains, methods, TREATMENTS)).assign_attrs(
+    result = as_dataset(climbed.cells, domains, list(methods), TREATMENTS)
+    return examined.added_to(result).assign_attrs(
         verdict=verdict(tell, ID, against, findings, len(remarks.warnings)),
         study="audit",
         task=subject.task,

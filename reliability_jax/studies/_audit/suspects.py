@@ -24,7 +24,7 @@ def identifiers(known: pd.DataFrame, remarks: Remarks) -> list[str]:
     for name in found:
         values = f"{known[name].nunique():,} values in {len(known):,} rows"
         remedy = (
-            "It is left out."
+            "The built-in methods leave it out."
             if is_free_text(known[name])
             else f"If it is one, give {argument('drop', name)}."
         )

@@ -13,6 +13,7 @@ from reliability_jax.studies._assessment.classes import MOST_CLASSES_APART
 from reliability_jax.studies._assessment.constant import constant_columns
 from reliability_jax.studies._assessment.domains import Domain
 from reliability_jax.studies._assessment.figures import MOST_SORTED
+from reliability_jax.studies._assessment.findings import HARMLESS
 from reliability_jax.studies._assessment.padding import Padded
 from reliability_jax.studies._assessment.rows import Columns, Scores, region_scores, row_scores
 from reliability_jax.studies._score import narrow
@@ -35,6 +36,9 @@ class Scorer:
         y = np.concatenate([rows.y for rows in self.sets])
         y = y if own.classes else y + self.origin
         columns |= constant_columns(self.task, own.classes, y[: len(own.y)], y)
+        if isinstance(own.predictive, Quantiles):
+            levels = np.asarray(own.predictive.levels, float)
+            columns["stated"] = _at_stated_levels(columns["stated"], levels)
         if 0 < own.classes <= MOST_CLASSES_APART:
             columns["log_probs"] = np.concatenate([r.predictive.log_probs for r in self.sets])
         return columns
@@ -45,20 +49,16 @@ class Scorer:
         columns = self._joined(scores)
         if self.task == "regression":
             columns["predicted"] += self.origin
-        if any(map(_has_tied_quantiles, self.sets)):
-            columns["stated"] = self._within_steps(mend, columns["stated"])
         return columns
 
-    def _within_steps(
-        self, mend: Callable[[Predictive], Predictive], upper: NDArray[Any]
-    ) -> NDArray[np.float64]:
-        """A target on a step of the cdf, as a 0 of rainfall is, gets a random place within it."""
-        lower = []
-        for rows in self.padded:
-            nudge = 16 * np.finfo(rows.y.dtype).eps * (abs(rows.y) + rows.y.std())
-            lower.append(rows.unpadded(mend(rows.predictive).cdf(rows.y - nudge)))
-        shares = np.random.default_rng(0).uniform(size=len(upper))
-        return np.asarray(upper - shares * (upper - np.concatenate(lower)))
+    @property
+    def has_ties(self) -> bool:
+        """Whether targets often equal one of their stated quantiles."""
+        own = self.sets[0]
+        if not (isinstance(own.predictive, Quantiles) and own.is_labelled):
+            return False
+        tied = (np.asarray(own.predictive.values) == own.y[:, None]).any(axis=1)
+        return bool(tied.mean() > HARMLESS)
 
     def regions(self, saved: SavedCalibrator) -> Columns:
         """Through the saved form, so that the report describes the very thing that is shipped."""
@@ -78,10 +78,11 @@ class Scorer:
         return {k: np.concatenate([rows.unpadded(part[k]) for rows, part in both]) for k in names}
 
 
-def _has_tied_quantiles(rows: Rows) -> bool:
-    if not isinstance(rows.predictive, Quantiles):
-        return False
-    return bool((np.diff(np.sort(rows.predictive.values)) == 0).any())
+def _at_stated_levels(pit: NDArray[Any], levels: NDArray[Any]) -> NDArray[np.float64]:
+    """Anywhere between the same two levels, since what fills the gaps is not the model's word."""
+    edges = np.r_[0, levels, 1]
+    places = levels.searchsorted(pit)
+    return np.asarray(np.random.default_rng(0).uniform(edges[places], edges[places + 1]))
 
 
 def acceptance(columns: Columns, most_doubt: float) -> Columns:

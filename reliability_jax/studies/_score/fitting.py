@@ -20,7 +20,8 @@ from reliability_jax.studies._score.choice import Choice
 from reliability_jax.studies._score.rows import Rows
 
 _PENALTY, _FREE_RANKS = 0.01, 5
-_FEWEST_CANDIDATES, _MOST_CANDIDATES = 3, 20
+# The first threshold stands for many, and so gets about three quarters of the chance of a mistake.
+_CANDIDATES, _COPIES_OF_FIRST = 16, 48
 # Doubts are told apart to this many decimals, which float32 holds too.
 _DECIMALS = 6
 
@@ -72,7 +73,7 @@ def with_threshold(
 def for_new_shares(
     saved: SavedCalibrator, own: Rows, calibrating: NDArray[Any], shares: Shares
 ) -> SavedCalibrator:
-    """With probabilities and sets for these shares. Of the classes' thresholds it keeps the widest.
+    """With probabilities and sets for these shares.
 
     No share is taken for less than its standard error, since a class at 0 would be ruled out.
     """
@@ -82,7 +83,8 @@ def for_new_shares(
     saved = replace(saved, class_ratios=tuple(ratios.tolist()))
     held = Padded.of(own.predictive, own.y, calibrating)
     held = held._replace(predictive=saved.recalibrated(held.predictive))
-    return replace(saved, threshold=float(_threshold(held, saved.alpha, saved.score, ratios)))
+    thresholds = np.asarray(_threshold(held, saved.alpha, saved.score, ratios), float)
+    return replace(saved, class_thresholds=tuple(thresholds.tolist()))
 
 
 @partial(jit_by_size, static_argnums=(2,))
@@ -90,7 +92,7 @@ def _threshold(held: Padded, alpha: float, score: str, ratios: jax.Array | None)
     options: Any = {"score": score, "penalty": _PENALTY, "free_ranks": _FREE_RANKS}
     return conformal.split(
         held.predictive, held.y, alpha=alpha, weights=held.shown, class_ratios=ratios, **options
-    ).threshold.max()
+    ).threshold
 
 
 def most_doubt(
@@ -102,25 +104,24 @@ def most_doubt(
     confidence: float,
 ) -> float:
     """Learn then Test: the `fitting` rows propose thresholds, and the `testing` rows try them."""
-    count = int(np.clip(len(testing) // 200, _FEWEST_CANDIDATES, _MOST_CANDIDATES))
-    candidates = _candidates(doubt[fitting], wrong[fitting], max_error, count)
+    candidates = _candidates(doubt[fitting], wrong[fitting], max_error)
     return float(_selected(doubt[testing], wrong[testing], candidates, max_error, confidence))
 
 
-def _candidates(
-    doubt: NDArray[Any], wrong: NDArray[Any], max_error: float, count: int
-) -> NDArray[np.float64]:
+def _candidates(doubt: NDArray[Any], wrong: NDArray[Any], max_error: float) -> NDArray[np.float64]:
     """From the threshold that is likeliest to pass, up to the last that keeps to the error.
 
     They lie between the doubts seen, so that no rounding moves a plateau of tied rows across one.
     """
     values, places = np.unique(doubt.round(_DECIMALS), return_inverse=True)
-    kept, errors = (np.bincount(places, each).cumsum() for each in (None, wrong))
+    # The stated chance of an error steadies the count of them.
+    kept, errors = (np.bincount(places, each).cumsum() for each in (None, (wrong + doubt) / 2))
     margins = (max_error - errors / kept) * np.sqrt(kept)
     first = int(margins.argmax())
     last = np.flatnonzero(margins >= min(margins[first], 0))[-1]
     between = np.append((values[:-1] + values[1:]) / 2, 1.0)
-    return np.asarray(between[kept.searchsorted(np.linspace(kept[first], kept[last], count))])
+    rows = np.pad(np.linspace(kept[first], kept[last], _CANDIDATES), (_COPIES_OF_FIRST, 0), "edge")
+    return np.asarray(between[kept.searchsorted(rows)])
 
 
 @partial(jit_by_size, static_argnums=())

@@ -9,7 +9,7 @@ from scipy.special import logsumexp, ndtri
 
 from reliability_jax._inputs import rounding
 from reliability_jax.io import SavedCalibrator
-from reliability_jax.predictive import Normal, Predictive
+from reliability_jax.predictive import Normal, Predictive, Quantiles
 
 _RESOLUTION = 1e-3  # of a standard deviation, or of an entropy
 # In spreads of the errors. A quantile map parts its 16 knots by as many roundings of the bias.
@@ -20,8 +20,11 @@ _SAMPLED_ROWS = 2000
 def check_range(predictive: Predictive, y: NDArray[Any]) -> None:
     """Refuse real targets whose squared errors float32 cannot hold."""
     mean, std = _moments(predictive)
+    errors = y - mean
+    if isinstance(predictive, Quantiles):  # all of a row's may be one number
+        mean, std, y = mean[std > 0], std[std > 0], y[std > 0]
     rounding.require_in_range("a standard deviation", std, rounding.SMALLEST)
-    rounding.require_in_range("an error", y - mean)
+    rounding.require_in_range("an error", errors)
     rounding.require_in_range("an error over its standard deviation", (y - mean) / std)
 
 
@@ -47,7 +50,9 @@ def _real_warnings(sets: Sequence[tuple[Predictive, NDArray[Any]]]) -> list[str]
     remedy, found = rounding.use_float64(), []
     moments = [_moments(predictive) for predictive, _ in sets]
     (mean, std), y = moments[0], sets[0][1]
-    low, bias, high = np.quantile((y - mean) / std, [0.25, 0.5, 0.75])
+    if not std.any():  # quantiles that are all one number
+        return []
+    low, bias, high = np.quantile((y - mean)[std > 0] / std[std > 0], [0.25, 0.5, 0.75])
     spread = (high - low) / (2 * ndtri(0.75))
     if abs(bias) > _LARGEST_BIAS * spread:
         found.append(
@@ -57,7 +62,7 @@ def _real_warnings(sets: Sequence[tuple[Predictive, NDArray[Any]]]) -> list[str]
         )
     # Recalibration narrows the predictions to the errors' spread.
     farthest = rounding.LARGEST_GAIN * (spread if 0 < spread < 1 else 1)
-    if coarse := sum(np.sum(abs(mean) > farthest * std) for mean, std in moments):
+    if coarse := sum(np.sum((abs(mean) > farthest * std) & (std > 0)) for mean, std in moments):
         found.append(
             f"In {coarse:,} rows, float32 rounds the mean and the target by over {_RESOLUTION:g} "
             "of a standard deviation, so no figure is sure. Subtract the means from both, or "

@@ -109,7 +109,7 @@ def checked_rows(
             narrow.check_range(predictive, y)
     origin = np.zeros(shape) if origin is None else np.asarray(origin, float)
     checks.require("origin", origin, checks.FINITE)
-    frame = pd.DataFrame({str(k): np.asarray(slices[k], object) for k in slices}, range(shape[0]))
+    frame = pd.DataFrame({str(k): pd.Series(slices[k]).array for k in slices}, range(shape[0]))
     are_points = is_bare and not classes
     return Rows(predictive, y, groups, frame, origin, task, classes, is_labelled, are_points)
 

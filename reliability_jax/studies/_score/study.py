@@ -1,6 +1,7 @@
 """From saved predictions to their report and their calibrator."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import jax
@@ -8,11 +9,10 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from reliability_jax._catalogue.metrics import metrics_of
 from reliability_jax._errors import InputError
+from reliability_jax._inputs.names import stacked
 from reliability_jax._inputs.score import ALPHA, CERTAINTY, check_options
 from reliability_jax._numerics.checks import Numbers
-from reliability_jax._numerics.jackknife import Estimate
 from reliability_jax._text import argument
 from reliability_jax.io import SavedCalibrator
 from reliability_jax.predictive import Predictive
@@ -20,7 +20,7 @@ from reliability_jax.studies._assessment.classes import MOST_CLASSES_APART
 from reliability_jax.studies._assessment.dataset import as_dataset
 from reliability_jax.studies._assessment.domains import LEAST_ROWS, LEAST_SHIFTED_ROWS, generator
 from reliability_jax.studies._assessment.examining import examine
-from reliability_jax.studies._assessment.figures import Cells, assess
+from reliability_jax.studies._assessment.figures import assess
 from reliability_jax.studies._assessment.findings import Narrator
 from reliability_jax.studies._assessment.slices import as_groups
 from reliability_jax.studies._assessment.subject import Subject
@@ -101,7 +101,7 @@ def score(
         sets += [checked_rows("the test predictions", LEAST_SHIFTED_ROWS, task, **as_fields(test))]
     settings = Settings(class_names(sets, classes), alpha, score, max_error, certainty, label_shift)
     _check_task(sets[0].task, settings)
-    parts = as_groups(pd.concat([rows.slices for rows in sets], ignore_index=True))
+    parts = as_groups(stacked(*(rows.slices for rows in sets)))
 
     if calibrator is None:
         treated = treatments.fitted(generator(key), sets, settings)
@@ -134,6 +134,11 @@ def _add_remarks(treated: Treated) -> None:
             f"{impossible:,} rows give what happened the probability 0, so the raw NLL is infinite."
         )
     treated.warnings[:0] = found
+    if treated.scorer.has_ties:
+        treated.notes.append(
+            "Targets often equal one of their quantiles, as counts and zeros do. That inflates the "
+            "calibration error, so only intervals that cover too little are called a fault."
+        )
     if saved.precision == "float32":
         treated.warnings += narrow.rounding_warnings([(r.predictive, r.y) for r in sets], saved)
         if own.classes:
@@ -163,7 +168,6 @@ def _report(key: jax.Array, treated: Treated, groups: pd.DataFrame, fitted: bool
     }
     remarks = {"failures": treated.failures, "warnings": treated.warnings, "notes": treated.notes}
     if not domains[0].is_labelled:
-        _add_stated_error(cells, treated)
         return as_dataset(cells, domains, [_METHOD], list(columns)).assign_attrs(
             facts | {"findings": []} | remarks
         )
@@ -172,17 +176,9 @@ def _report(key: jax.Array, treated: Treated, groups: pd.DataFrame, fitted: bool
     about = saved.task, saved.classes, saved.alpha, shipped
     subject = Subject(*about, kept, domains, groups, groups, corrections=corrections)
     tell = Narrator(cells, _METHOD, shipped, saved.task, saved.alpha, saved.classes, shipped)
+    tell = replace(tell, has_ties=treated.scorer.has_ties, bare=[_METHOD] * bool(saved.spread))
     examined, against = examine(tell, subject), standing(tell, subject.every.name)
     findings = score_findings(tell, subject, saved, against, examined, fitted)
     top = verdict(tell, subject.every.name, against, findings, len(treated.warnings))
     result = examined.added_to(as_dataset(cells, domains, [_METHOD], list(columns)))
     return result.assign_attrs({"verdict": top} | facts | {"findings": findings} | remarks)
-
-
-def _add_stated_error(cells: Cells, treated: Treated) -> None:
-    """With no labelled row at hand, the estimate is what the recalibrated predictions state."""
-    (domain,), treatment, task = treated.domains, treated.saved.treatment, treated.saved.task
-    stated = Estimate.of_mean(treated.columns[treatment]["expected"][domain.rows], domain.blocks)
-    limits = metrics_of(task)["estimated_error"].limits
-    estimate = stated.root() if task == "regression" else stated.within(*limits)
-    cells[domain.name, _METHOD, treatment].figures["estimated_error"] = estimate

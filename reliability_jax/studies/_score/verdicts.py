@@ -1,5 +1,7 @@
 """The findings on saved predictions."""
 
+from dataclasses import replace
+
 from reliability_jax._catalogue.recalibrators import recalibrators_of
 from reliability_jax._text import argument, number, percent
 from reliability_jax.io import SavedCalibrator
@@ -7,6 +9,7 @@ from reliability_jax.studies._assessment.domains import ID, Domain
 from reliability_jax.studies._assessment.examining import Examination
 from reliability_jax.studies._assessment.findings import (
     FALSE_ALARM,
+    HARMLESS,
     Finding,
     Narrator,
     advice,
@@ -15,6 +18,7 @@ from reliability_jax.studies._assessment.findings import (
 )
 from reliability_jax.studies._assessment.subject import Subject
 from reliability_jax.studies._assessment.verdict import Standing
+from reliability_jax.studies._score.treatments import CORRECTIONS
 
 
 def score_findings(
@@ -28,12 +32,10 @@ def score_findings(
     """The predictions as they are, what mends them, and whether that holds under shift."""
     every, labelled = subject.every, [each for each in subject.shifted if each.is_labelled]
     stated = tell.calibration(every.name)
-    if saved.spread is not None:
-        text = "The predictions state no uncertainty, so every interval has the same width."
-        stated = finding("calibration", text, domain=every.name)
     opening = f"{against.text} That is on all {len(every.rows):,} rows."
-    shifts = [tell.shift(domain, 1) for domain in labelled]
-    shifts += [found for domain in labelled for found in _slip(tell, domain.name)]
+    as_saved = _as_corrected(tell) if fitted and saved.class_ratios else tell
+    shifts = [as_saved.shift(domain, 1) for domain in labelled]
+    shifts += [found for domain in labelled for found in _slip(as_saved, domain.name)]
     weighting = f"Correct for the class shares, with {argument('label_shift', True)},"
     return [
         stated | {"text": f"{opening} {stated['text']}"},
@@ -41,11 +43,34 @@ def score_findings(
         tell.conformal(),
         *tell.deferral(every.name),
         *examined.familiar,
+        *([] if fitted else _shortfall(tell)),
         *_acceptance(tell, subject, saved, fitted),
         *shifts,
         *examined.unlabelled,
         *_correction(tell, subject, saved, examined),
-        *advice(shifts, "Use the corrected calibrator" if saved.class_ratios else weighting),
+        *advice(shifts, weighting),
+    ]
+
+
+def _as_corrected(tell: Narrator) -> Narrator:
+    """It takes the test rows' figures from the treatments that the saved calibrator gives there."""
+    cells = dict(tell.cells)
+    for usual, corrected in zip((tell.treatment, "conformal"), CORRECTIONS, strict=True):
+        cell = cells.pop(("test", tell.method, corrected))
+        figures = cells["test", tell.method, usual].figures | cell.figures
+        cells["test", tell.method, usual] = replace(cell, figures=figures)
+    return replace(tell, cells=cells)
+
+
+def _shortfall(tell: Narrator) -> list[Finding]:
+    """A saved calibrator has no guarantee for rows unlike those that it was fitted to."""
+    coverage = tell.figure(ID, "coverage", "conformal")
+    if coverage.side(1 - tell.alpha - HARMLESS, FALSE_ALARM) >= 0:
+        return []
+    text = f"On these rows the calibrator's {tell.regions} cover only {percent(coverage.value)}."
+    remedy = "Fit a new calibrator, on labelled rows like these."
+    return [
+        finding("calibrator", text, ["undercovers", "calibrator_undercovers"], ID, text, remedy)
     ]
 
 
@@ -63,25 +88,31 @@ def _acceptance(
         return [finding("acceptance", text, ["accepts_none"], ID, brief, remedy)]
     sure, share = f"{100 * max(1 - saved.most_doubt, 0):.4g}%", tell.figure(ID, "accepted").value
     rule = f"Answer only when at least {sure} sure" if saved.most_doubt < 1 else "Answer every row"
+    familiar = subject.familiar
+    # Large groups count for one row each, so their many rows may err more often.
+    unit = "one row from each group" if len(familiar.distinct()) < len(familiar.rows) else "rows"
     text = (
         f"{rule}, after recalibration. That accepts {percent(share)} of the familiar rows. For "
-        f"rows like those it was fitted to, the error rate of such answers is {bound}, {chance}."
+        f"{unit} like those it was fitted to, the error rate of such answers is {bound}, {chance}."
     )
-    remedy = f"{rule}: {percent(share)} of rows, with {bound} wrong."
+    counting = "" if unit == "rows" else f", counting {unit}"
+    remedy = "Apply the calibrator, and answer only the rows that it accepts: "
+    remedy += f"{percent(share)}, with {bound} wrong{counting}."
     claims, brief = ["accepts_some"], ""
-    for domain in subject.shifted if fitted else [subject.familiar, *subject.shifted]:
+    for domain in [familiar, *subject.shifted]:
         there = tell.cells[domain.name, tell.method, tell.treatment].figures
         place = "the test file" if domain.is_shifted else "these rows"
-        text += f" Of {place}, which may differ, it accepts {percent(there['accepted'].value)}"
+        if domain.is_shifted:
+            text += f" Of {place}, which may differ, it accepts {percent(there['accepted'].value)}."
         if not (domain.is_labelled and there["accepted"].value):
-            text += "."
             continue
         wrong = there["accepted_error"]
-        text += f", and {percent(wrong.value)} of those answers are wrong."
-        if wrong.side(saved.max_error, FALSE_ALARM) > 0:
+        said = f"In {place}, {percent(wrong.value)} of the accepted answers are wrong."
+        text += f" {said}" if domain.is_shifted or counting or not fitted else ""
+        is_clear = wrong.side(saved.max_error, FALSE_ALARM) > 0
+        if is_clear or (counting and wrong.value > saved.max_error):
             claims.append("accepts_too_many_errors")
-            brief = f"In {place}, {percent(wrong.value)} of the accepted answers are wrong."
-            remedy = "Set the threshold again, on labelled rows from there."
+            brief, remedy = said, f"Do not rely on its threshold for {place}."
     return [finding("acceptance", text, claims, ID, brief, remedy)]
 
 
@@ -98,6 +129,8 @@ def _correction(
     else:
         text = f"The test file's class shares seem to have moved, and {flag} corrects for that."
     claims = ["label_shift" if explains else "more_than_label_shift"]
+    width, whole = (tell.figure("test", name, "weighted").value for name in ("width", "whole"))
+    text += f" The corrected sets list {width:.2f} classes on average."
     if subject.shifted[0].is_labelled:
         score = tell.score
         after, before = (tell.figure("test", score.name, t) for t in ("corrected", tell.treatment))
@@ -112,7 +145,15 @@ def _correction(
         return [finding("correction", f"{text} {doubt}", claims, "test", brief)]
     is_open = saved.class_ratios is None and saved.max_error is None
     remedy = f"Correct for the class shares with {flag}." if is_open else ""
-    return [finding("correction", text, claims, "test", remedy=remedy)]
+    if saved.class_ratios:
+        remedy = "Apply the corrected calibrator to rows like the test file's."
+    brief = ""
+    if saved.class_ratios and whole > 0.5:
+        claims.append("uninformative")
+        brief = (
+            f"{percent(whole)} of the corrected sets rule nothing out: a class had too few rows."
+        )
+    return [finding("correction", f"{text} {brief}".strip(), claims, "test", brief, remedy)]
 
 
 def _recalibration(
