@@ -5,7 +5,7 @@ import re
 from array import array
 from collections.abc import Collection, Generator, Iterator
 from contextlib import closing, suppress
-from itertools import islice
+from itertools import islice, pairwise
 from pathlib import Path
 
 import pyarrow as pa
@@ -104,8 +104,17 @@ def _find_delimiter(path: Path, encoding: str, first_line: int) -> str:
         if rows and (width := usual_width(rows)) > 1:
             cells = [cell for row in rows for cell in row.cells[:100]]
             even = sum(len(row.cells) == width for row in rows) / len(rows)
+            if delimiter == "," and max(scores.values(), default=0) > 1 and _are_decimal(rows):
+                continue
             scores[delimiter] = even + sum(map(looks_numeric, cells)) / len(cells)
     return max(scores, key=scores.__getitem__, default="\t")
+
+
+def _are_decimal(rows: list[Row]) -> bool:
+    """Whether the commas that part these cells stand between digits, bar a title's."""
+    parted = (pairwise(row.cells) for row in rows)
+    inside = sum(all(a[-1:].isdigit() and b[:1].isdigit() for a, b in pairs) for pairs in parted)
+    return inside > 0.9 * len(rows)
 
 
 def _columns(rows: Iterator[Row], header: Row) -> tuple[list[pa.Array], "array[int]"]:

@@ -120,6 +120,7 @@ def main() -> None:
     panel.set_yticks(places, table.index, fontsize=8)
     panel.set(xlabel="error, over that of familiar rows")
     panel.invert_yaxis()
+    panel.legend(loc="lower center", bbox_to_anchor=(0.5, 1), ncols=2, frameon=False)
     save(figure, options.out, __file__)
     conclude(claims)
 

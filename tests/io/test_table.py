@@ -266,3 +266,8 @@ def test_verbatim_cells_are_the_files_own(read):
 def test_only_plain_numbers_go_without_an_apostrophe(cell):
     kept = spreadsheet_safe(cell, keep_numbers=True) == cell
     assert (kept, spreadsheet_safe(cell)) == (cell in ("-3.5", "+1e3"), f"'{cell}")
+
+
+def test_one_column_of_decimal_commas_among_text_does_not_make_the_comma_the_delimiter(tmp_path):
+    (tmp_path / "t.csv").write_text("size;region;day\n" + "12,5;south;2024-01-02\n" * 40)
+    assert rj.io.read_table(tmp_path / "t.csv").frame["size"].tolist() == [12.5] * 40

@@ -85,6 +85,8 @@ def verdict(
     claims = {claim for found in findings for claim in found["claims"]}
     if "advice" in (found["topic"] for found in findings):  # it must not follow with "Use it"
         ordered = [f for f in ordered if f["topic"] != "method" or "beaten" in f["claims"]]
+    if any(found.get("slice", "").startswith("class ") for found in findings):  # once is enough
+        ordered = [found for found in ordered if "class_undercovered" not in found["claims"]]
     fails, advice = ([found[k] for found in ordered if found[k]] for k in ("brief", "remedy"))
     evidence = _evidence(tell, domain)
     if "classes_swapped" in claims:

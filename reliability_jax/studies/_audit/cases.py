@@ -168,13 +168,14 @@ def aligned(
 ) -> pd.DataFrame:
     """Another table, with the columns and types of `frame`, whose numbers become floats too."""
     test = checked_frame(test).reset_index(drop=True)
+    names = list(frame)
     if optional is not None and plain_name(optional) not in map(plain_name, test.columns):
-        test[optional] = np.nan
+        names.remove(optional)
     try:
-        test = test[[find_column(test.columns, name) for name in frame]]
+        test = test[[find_column(test.columns, name) for name in names]]
     except InputError as error:
         raise InputError(f"in {place}, {error}") from None
-    test = test.set_axis(frame.columns, axis=1)
+    test = test.set_axis(names, axis=1).reindex(columns=frame.columns)
     for name in frame:
         numeric, numeric_there = (pd.api.types.is_numeric_dtype(f[name]) for f in (frame, test))
         if numeric and not numeric_there and test[name].notna().any():
