@@ -98,7 +98,7 @@ def _sample(path: Path, encoding: str, delimiter: str, first_line: int) -> list[
 
 def _find_delimiter(path: Path, encoding: str, first_line: int) -> str:
     """The one that gives the most even rows and the most numbers."""
-    scores = {}
+    scores: dict[str, float] = {}
     for delimiter in _DELIMITERS:
         rows = _sample(path, encoding, delimiter, first_line)
         if rows and (width := usual_width(rows)) > 1:
