@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import pandas as pd
 import xarray as xr
@@ -73,7 +73,7 @@ def check_requirements(result: xr.Dataset, requirements: str | Iterable[str]) ->
 
 def _judge(
     result: xr.Dataset, required: Requirement, metric: Metric, scope: Scope, domain: str
-) -> list[Any]:
+) -> list[object]:
     def read(domain: str, treatment: str) -> _Reading:
         return _read(result, metric, required.statistic, scope, domain, treatment)
 
