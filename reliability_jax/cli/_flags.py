@@ -55,8 +55,7 @@ Require = Annotated[list[str] | None, typer.Option(help=_REQUIRE, metavar="BOUND
 
 def given(options: dict[str, Any], names: Iterable[str] | None = None) -> dict[str, Any]:
     """The options, or the named ones, that the user set."""
-    wanted = ((name, options[name]) for name in names or options)
-    return {name: v for name, v in wanted if v not in (None, (), []) and v is not False}
+    return {name: options[name] for name in names or options if options[name] not in (None, (), [])}
 
 
 def flag(name: str) -> str:

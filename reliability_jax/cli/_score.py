@@ -54,13 +54,13 @@ def score(
         Path | None, _flags.panel_option("Shift", "Their true values, as an .npy file.", "FILE")
     ] = None,
     label_shift: Annotated[
-        bool,
+        bool | None,
         typer.Option(
             "--label-shift",
             help="Correct the calibrator for the test file's class shares.",
             rich_help_panel="Shift",
         ),
-    ] = False,
+    ] = None,
     score: Annotated[str | None, typer.Option(help=_SCORES, metavar="NAME")] = None,
     alpha: _flags.Alpha = None,
     max_error: Annotated[
