@@ -22,11 +22,11 @@ _CANDIDATE = checks.Domain("finite or +inf", lambda x: x > -np.inf)
 
 @pytree
 class Selective(Fit):
-    """What `selective` returns. Its leading axes from `vmap` broadcast against the doubts'.
+    """What `selective` returns. Its leading axes from `vmap` broadcast against the new rows'.
 
     Attributes:
         ok: False if an input was invalid. The other two are then NaN, and no row is accepted.
-        threshold: The highest doubt that is accepted. It is -inf if no candidate could be shown to
+        threshold: The highest uncertainty that is accepted. It is -inf if no candidate could be shown to
             keep the bound, which is no failure.
         accepted: The share of the calibration rows that it accepts.
     """
@@ -37,65 +37,65 @@ class Selective(Fit):
 
     remedies: ClassVar = {
         "not_fitted": (
-            "An input was invalid. Check the doubts, the outcomes, that the thresholds rise, "
-            "max_error and confidence; outside jit, those are refused by name."
+            "An input was invalid. Check the uncertainties, the outcomes, that the thresholds "
+            "rise, max_error and certainty; outside jit, those are refused by name."
         )
     }
 
-    def __call__(self, doubt: Numbers) -> jax.Array:
+    def __call__(self, uncertainty: Numbers) -> jax.Array:
         """Whether to accept each new row, `(..., rows)`. A traced NaN is not accepted."""
-        dtype = checks.float_dtype(self.threshold, doubt)
-        doubt = checks.checked("doubt", doubt, checks.NOT_NAN, dtype)
-        checks.broadcast_shape(fits=jnp.shape(self.threshold), doubt=doubt.shape[:-1])
-        return _accepts(self.threshold, doubt)
+        dtype = checks.float_dtype(self.threshold, uncertainty)
+        uncertainty = checks.checked("uncertainty", uncertainty, checks.NOT_NAN, dtype)
+        checks.broadcast_shape(fits=jnp.shape(self.threshold), uncertainty=uncertainty.shape[:-1])
+        return _accepts(self.threshold, uncertainty)
 
 
 @without_gradient
 def selective(
-    doubt: Numbers,
+    uncertainty: Numbers,
     wrong: Numbers,
     thresholds: Numbers,
     *,
     max_error: Numbers,
-    confidence: Numbers = 0.95,
+    certainty: Numbers = 0.95,
     weights: Numbers | None = None,
 ) -> Selective:
-    """The highest threshold t that is shown to keep P(wrong | doubt <= t) within `max_error`.
+    """The highest threshold t that is shown to keep P(wrong | uncertainty <= t) <= `max_error`.
 
     If these rows and the new ones are independent draws from one distribution, the bound holds
-    with probability `confidence` over these rows. The error need not rise with the doubt.
+    with probability `certainty` over these rows. The error need not rise with the uncertainty.
 
     A candidate that accepts n rows, k of them wrong, has the p-value
-    P(Binomial(n, max_error) <= k). Each gets an equal share of 1 - confidence as its level. From
+    P(Binomial(n, max_error) <= k). Each gets an equal share of 1 - certainty as its level. From
     the lowest up, one that passes hands its whole level to the next (the fallback procedure). Tied
     candidates are one test, and pool their shares. Asking for a gradient raises. This is Learn then
     Test: Angelopoulos, Bates, Candès, Jordan and Lei (2021), arXiv:2110.01052.
 
     Args:
-        doubt: For held-out rows, `(..., rows)`: higher where the model is less sure.
+        uncertainty: For held-out rows, `(..., rows)`: higher where the model is less sure.
         wrong: 1 for each of those that it got wrong, and else 0.
         thresholds: The rising candidates, `(..., candidates)`; +inf accepts every row. They must
-            not come from these rows: take a fixed grid, or quantiles of other rows' doubts.
-        max_error, confidence: Scalars, strictly between 0 and 1.
+            not come from these rows: take a fixed grid, or quantiles from other rows.
+        max_error, certainty: Scalars, strictly between 0 and 1.
         weights: A boolean mask. A hidden row is ignored, whatever it holds.
 
     Example:
-        >>> doubt = jnp.linspace(0, 1, 1000)
-        >>> rule = rj.conformal.selective(doubt, doubt > 0.7, [0.25, 0.5, 0.75, 1], max_error=0.1)
+        >>> uncertainty, candidates = jnp.linspace(0, 1, 1000), [0.25, 0.5, 0.75, 1]
+        >>> rule = rj.conformal.selective(uncertainty, uncertainty > 0.7, candidates, max_error=0.1)
         >>> print(rule.threshold, rule([0.6, 0.9]))
         0.75 [ True False]
     """
-    doubt, wrong, weights = counted_columns(
-        weights, doubt=(doubt, checks.NOT_NAN), wrong=(wrong, checks.BINARY)
+    uncertainty, wrong, weights = counted_columns(
+        weights, uncertainty=(uncertainty, checks.NOT_NAN), wrong=(wrong, checks.BINARY)
     )
-    thresholds = checks.checked("thresholds", thresholds, _CANDIDATE, doubt.dtype)
+    thresholds = checks.checked("thresholds", thresholds, _CANDIDATE, uncertainty.dtype)
     if not thresholds.ndim or not thresholds.shape[-1]:
         raise InputError(f"thresholds must be a vector of candidates, not shape {thresholds.shape}")
     if not checks.is_traced(thresholds) and not _rises(np.asarray(thresholds)):
         raise InputError("thresholds must rise: sort them")
-    max_error = checks.checked_scalar("max_error", max_error, checks.FRACTION, doubt.dtype)
-    confidence = checks.checked_scalar("confidence", confidence, checks.FRACTION, doubt.dtype)
-    return _fit((doubt, wrong, weights, thresholds), max_error, confidence)
+    max_error = checks.checked_scalar("max_error", max_error, checks.FRACTION, uncertainty.dtype)
+    certainty = checks.checked_scalar("certainty", certainty, checks.FRACTION, uncertainty.dtype)
+    return _fit((uncertainty, wrong, weights, thresholds), max_error, certainty)
 
 
 def _rises(thresholds: jax.Array | np.ndarray) -> jax.Array | np.bool_:
@@ -103,26 +103,28 @@ def _rises(thresholds: jax.Array | np.ndarray) -> jax.Array | np.bool_:
 
 
 @jit
-def _accepts(threshold: jax.Array, doubt: jax.Array) -> jax.Array:
-    threshold, doubt = jnp.broadcast_arrays(jnp.expand_dims(threshold, (-1,)[: doubt.ndim]), doubt)
-    return (doubt <= threshold) & (threshold > -jnp.inf)
+def _accepts(threshold: jax.Array, uncertainty: jax.Array) -> jax.Array:
+    threshold, uncertainty = jnp.broadcast_arrays(
+        jnp.expand_dims(threshold, (-1,)[: uncertainty.ndim]), uncertainty
+    )
+    return (uncertainty <= threshold) & (threshold > -jnp.inf)
 
 
 @jit
-def _fit(vectors: tuple[jax.Array, ...], max_error: jax.Array, confidence: jax.Array) -> Selective:
+def _fit(vectors: tuple[jax.Array, ...], max_error: jax.Array, certainty: jax.Array) -> Selective:
     def one(
-        doubt: jax.Array, wrong: jax.Array, weights: jax.Array, thresholds: jax.Array
+        uncertainty: jax.Array, wrong: jax.Array, weights: jax.Array, thresholds: jax.Array
     ) -> Selective:
         # The first candidate that accepts each row. A last bin holds the rows that none accepts.
-        first, bins = jnp.searchsorted(thresholds, doubt), len(thresholds) + 1
+        first, bins = jnp.searchsorted(thresholds, uncertainty), len(thresholds) + 1
         rows, errors = (tally(x > 0, first, bins).cumsum() for x in (weights, wrong))
-        rows, errors = rows.astype(doubt.dtype), errors.astype(doubt.dtype)
+        rows, errors = rows.astype(uncertainty.dtype), errors.astype(uncertainty.dtype)
         p_values = jnp.exp(binomial.log_tail(rows - errors, errors, 1 - max_error, max_error))
-        passed = _fallback(p_values[:-1], thresholds, 1 - confidence)
+        passed = _fallback(p_values[:-1], thresholds, 1 - certainty)
 
         threshold = thresholds.max(where=passed, initial=-jnp.inf)
         accepted = weighted.ratio(rows[:-1].max(where=passed, initial=0), rows[-1])
-        ok = _rises(thresholds) & ~jnp.isnan(weights.sum() + thresholds[0] + max_error + confidence)
+        ok = _rises(thresholds) & ~jnp.isnan(weights.sum() + thresholds[0] + max_error + certainty)
         return Selective(ok, jnp.where(ok, threshold, jnp.nan), jnp.where(ok, accepted, jnp.nan))
 
     return map_vectors(one, *vectors)

@@ -19,7 +19,7 @@ CHANCES = {
 @jax.jit
 @jax.vmap
 def fitted(doubt, wrong):
-    return selective(doubt, wrong, GRID, max_error=BOUND, confidence=1 - LEVEL)
+    return selective(doubt, wrong, GRID, max_error=BOUND, certainty=1 - LEVEL)
 
 
 @pytest.mark.parametrize("name", CHANCES)
@@ -50,7 +50,7 @@ def test_against_the_definition_with_ties_and_padding():
     doubt, wrong = random.integers(0, 8, (100, 70)), random.uniform(size=(100, 70)) < 0.15
     shown = np.arange(70) < 60
     padded = np.where(shown, doubt, np.nan), np.where(shown, wrong, -1)
-    rule = selective(*padded, thresholds, max_error=0.25, confidence=0.7, weights=shown)
+    rule = selective(*padded, thresholds, max_error=0.25, certainty=0.7, weights=shown)
     expected = [
         by_definition(d[:60], w[:60], thresholds) for d, w in zip(doubt, wrong, strict=True)
     ]
@@ -79,11 +79,11 @@ def test_too_few_rows_accept_nothing_and_bad_traced_input_is_flagged(tmp_path):
         ({"thresholds": [1, 0]}, "must rise"),
         ({"thresholds": 1}, "vector"),
         ({"wrong": [0, 2]}, "0 or 1"),
-        ({"confidence": 95}, "strictly between"),
+        ({"certainty": 95}, "strictly between"),
         ({"weights": [1, 1]}, "boolean mask"),
     ],
 )
 def test_bad_input_is_refused(change, message):
-    arguments = {"doubt": [0, 1], "wrong": [0, 1], "thresholds": [1], "max_error": 0.1}
+    arguments = {"uncertainty": [0, 1], "wrong": [0, 1], "thresholds": [1], "max_error": 0.1}
     with pytest.raises(rj.InputError, match=message):
         selective(**arguments | change)

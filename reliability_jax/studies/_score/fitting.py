@@ -101,11 +101,11 @@ def most_doubt(
     fitting: NDArray[Any],
     testing: NDArray[Any],
     max_error: float,
-    confidence: float,
+    certainty: float,
 ) -> float:
     """Learn then Test: the `fitting` rows propose thresholds, and the `testing` rows try them."""
     candidates = _candidates(doubt[fitting], wrong[fitting], max_error)
-    return float(_selected(doubt[testing], wrong[testing], candidates, max_error, confidence))
+    return float(_selected(doubt[testing], wrong[testing], candidates, max_error, certainty))
 
 
 def _candidates(doubt: NDArray[Any], wrong: NDArray[Any], max_error: float) -> NDArray[np.float64]:
@@ -126,7 +126,7 @@ def _candidates(doubt: NDArray[Any], wrong: NDArray[Any], max_error: float) -> N
 
 @partial(jit_by_size, static_argnums=())
 def _selected(
-    doubt: jax.Array, wrong: jax.Array, candidates: jax.Array, max_error: float, confidence: float
+    doubt: jax.Array, wrong: jax.Array, candidates: jax.Array, max_error: float, certainty: float
 ) -> jax.Array:
-    options = {"max_error": max_error, "confidence": confidence}
-    return conformal.selective(doubt, wrong, candidates, **options).threshold
+    rule = conformal.selective(doubt, wrong, candidates, max_error=max_error, certainty=certainty)
+    return rule.threshold
