@@ -3,12 +3,14 @@
 import re
 import unicodedata
 from collections.abc import Iterable
-from numbers import Real
+from numbers import Integral, Real
 
 import numpy as np
 import pandas as pd
 
 MISSING_MARKS = ("", "na", "n/a", "nan", "#n/a", "<na>", "null", "none", "?", ".")
+# How a gap is shown where it counts as a value, as among groups.
+MISSING = "(missing)"
 _SPACES = str.maketrans("\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}", "  ")
 
 
@@ -26,6 +28,8 @@ def as_text(column: pd.Series) -> pd.Series:
     """Values as they would be typed, so 1.0 is "1". Missing ones stay missing."""
 
     def spell(value: object) -> str:
+        if isinstance(value, Integral):  # a long id keeps every digit
+            return str(int(value))
         return f"{float(value):.15g}" if isinstance(value, Real | np.bool_) else str(value)
 
     return column.astype(object).map(spell, na_action="ignore").astype(object)

@@ -60,7 +60,10 @@ def with_lists_spread(cells: Cells) -> Cells:
 def _plain(column: pa.Array) -> pa.Array:
     kind = column.type
     numeric = (pa.types.is_integer, pa.types.is_floating, pa.types.is_decimal, pa.types.is_boolean)
-    if any(is_kind(kind) for is_kind in numeric):
+    # As float64, ids past 2^53 would merge. As text they are still numbers wherever those are read.
+    ends = pc.min_max(column).as_py().values() if pa.types.is_integer(kind) else ()
+    is_long = any(abs(end or 0) > 2**53 for end in ends)
+    if any(is_kind(kind) for is_kind in numeric) and not is_long:
         return pc.cast(column, pa.float64(), safe=False)
     try:
         return pc.cast(column, pa.string()).fill_null("")

@@ -9,11 +9,9 @@ import pyarrow as pa
 import pyarrow.compute as pc
 from numpy.typing import NDArray
 
-from reliability_jax._inputs.names import MISSING_MARKS, clean
+from reliability_jax._inputs.names import MISSING, MISSING_MARKS, clean
 from reliability_jax.io._npy import decoded
 from reliability_jax.io._numbers import looks_numeric
-
-MISSING = "(missing)"
 
 
 def column_text(column: pa.Array) -> pd.Series:

@@ -384,3 +384,10 @@ def test_letters_that_the_model_tells_apart_stay_apart(read):
     unlabelled = read("pred\nab\nAb\nab\ncd", labelled=None)
     assert unlabelled.classes == ("ab", "cd")
     assert "'Ab' (1) as 'ab'" in str(unlabelled.notes)
+
+
+def test_long_ids_in_a_parquet_file_stay_apart(tmp_path):
+    ids, path = 10**18 + np.arange(60), tmp_path / "p.parquet"
+    pd.DataFrame({"prob": 0.5, "y": ids % 2, "id": ids}).to_parquet(path)
+    assert rj.io.read_predictions(path, groups="id").groups.tolist() == list(map(str, ids))
+    np.testing.assert_array_equal(rj.io.read_table(path).frame["id"], ids.astype(float))

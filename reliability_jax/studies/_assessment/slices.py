@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 
 from reliability_jax._catalogue.metrics import metrics_of
 from reliability_jax._errors import InputError
-from reliability_jax._inputs.names import as_text
+from reliability_jax._inputs.names import MISSING, as_text
 from reliability_jax._numerics.jackknife import Estimate
 from reliability_jax._text import argument
 from reliability_jax.studies._assessment.classes import ByClass
@@ -51,14 +51,14 @@ def as_groups(columns: pd.DataFrame) -> pd.DataFrame:
     """As text. Measurements are cut into fifths, but not categories or a few whole numbers."""
     groups = {}
     for name, given in columns.items():
-        column = given.astype(object).mask(given.astype(object) == "(missing)")
+        column = given.astype(object).mask(given.astype(object) == MISSING)
         numbers, present = pd.to_numeric(column, errors="coerce").astype(float), column.notna()
         most = _FEW_NUMBERS if (numbers % 1).any() else _FEW_CODES
         is_measured = np.isfinite(numbers[present]).all() and given.dtype != "category"
         if is_measured and numbers.nunique() > most:
             names, codes = _ranges(numbers[present].to_numpy(), numbers.fillna(0).to_numpy())
             column = pd.Series(np.array(names, object)[codes], column.index).where(present)
-        groups[str(name)] = as_text(column).fillna("(missing)")
+        groups[str(name)] = as_text(column).fillna(MISSING)
     if (count := sum(column.nunique() for column in groups.values())) > MOST_GROUPS:
         raise InputError(
             f"{argument('slices')} makes {count:,} groups; the limit is {MOST_GROUPS}. Name "

@@ -10,7 +10,14 @@ from numpy.typing import NDArray
 
 from reliability_jax._errors import InputError
 from reliability_jax._inputs.comparison import Comparison
-from reliability_jax._inputs.names import MISSING_MARKS, as_text, clean, plain_name, stacked
+from reliability_jax._inputs.names import (
+    MISSING,
+    MISSING_MARKS,
+    as_text,
+    clean,
+    plain_name,
+    stacked,
+)
 from reliability_jax._text import argument, listed
 from reliability_jax.io import find_column
 from reliability_jax.studies._assessment.domains import ID, LEAST_ROWS, LEAST_SHIFTED_ROWS
@@ -136,7 +143,7 @@ def _domain_names(
         return np.full(len(frame), ID, object)
     unified, notes = unify_spellings(frame[[domain]])
     remarks.notes += notes
-    values = as_text(unified[domain]).fillna("(missing)")
+    values = as_text(unified[domain]).fillna(MISSING)
     present = sorted(values.unique())
     if not train_on:
         raise InputError(
