@@ -127,6 +127,4 @@ def network(
     fit_key, predict_key = jax.random.split(key)
     likelihood = bnn.Categorical() if classes else real
     fit, info = getattr(bnn, method)(fit_key, mlp, likelihood, inputs, y, **options)
-    if "wide_prior" in info.problems:  # no failure here, where held-out scores show what it costs
-        info = info.with_problems(wide_prior=False)
     return fit.predict(predict_key, x, collapse=True), info.status

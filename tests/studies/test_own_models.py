@@ -5,17 +5,22 @@ import numpy as np
 import pandas as pd
 import pytest
 from scipy.special import expit
+from sklearn.calibration import CalibratedClassifierCV
 from sklearn.compose import make_column_transformer
 from sklearn.dummy import DummyRegressor
+from sklearn.ensemble import HistGradientBoostingRegressor
+from sklearn.frozen import FrozenEstimator
 from sklearn.linear_model import LinearRegression, LogisticRegression, RidgeClassifier
 from sklearn.pipeline import make_pipeline
 from sklearn.preprocessing import OneHotEncoder
 from sklearn.tree import DecisionTreeRegressor
 
 import reliability_jax as rj
+from reliability_jax.studies._audit.own import Material
 
 slow = pytest.mark.slow
 ROWS = 1000
+FROZEN = FrozenEstimator(LogisticRegression().fit([[0], [1]], [0, 1]))
 
 
 def table(seed=0, moved=0.0, rows=ROWS):
@@ -95,6 +100,36 @@ def test_an_estimator_sees_the_users_own_targets_and_dtypes_whatever_is_predicte
 
 
 @slow
+def test_a_setting_that_points_at_columns_finds_them_where_the_table_has_them():
+    falls_then_rises = HistGradientBoostingRegressor(monotonic_cst=[-1, 1], max_iter=40)
+    result = audit(table()[["b", "a", "y"]], estimators={"trees": falls_then_rises})
+    # Turned round, the constraints would leave the constant's error, which is 2.4.
+    assert errors(result)["trees"] < 1.25
+    assert any("'trees' gets the table's own columns" in note for note in result.notes)
+
+
+def test_a_new_value_does_not_wrap_round_in_a_narrow_dtype():
+    dtypes = pd.Series({"count": np.dtype("uint8")})
+    material = Material(pd.DataFrame({"count": [3.0, 300.0]}), dtypes, np.zeros(2), [])
+    assert material.rows(np.array([0])).dtypes.equals(dtypes)
+    assert material.rows(np.array([0, 1]))["count"].tolist() == [3, 300]
+
+
+@slow
+def test_class_weights_go_to_the_classes_that_they_name():
+    frame = labelled().drop(columns="p_ill").assign(y=lambda rows: 1 + (rows["y"] == "well"))
+    result = audit(frame, estimators={"first": LogisticRegression(class_weight={1: 1000})})
+    said = result["confusion_rows"].sel(domain="ID").sum("true_class")
+    assert said.sel(predicted_class="1") > 0.9 * ROWS
+
+
+@slow
+def test_a_recalibration_that_could_not_be_fitted_is_said():
+    frame = labelled().assign(p_ill=lambda rows: np.where(rows["y"] == "ill", 0.7, 0.3))
+    assert any("do not determine a recal" in note for note in audit(frame, judge="p_ill").notes)
+
+
+@slow
 def test_a_method_that_holds_up_better_under_shift_is_named():
     frame = table().assign(y=lambda rows: rows["y"] + 2 * np.sin(3 * rows["b"]))
     test = table(1, moved=4).assign(y=lambda rows: rows["y"] + 2 * np.sin(3 * rows["b"]))
@@ -160,6 +195,7 @@ def test_a_new_class_counts_in_the_calibration_error_of_two():
         ({"estimators": [LinearRegression()]}, "give each a name"),
         ({"estimators": {"linear": LinearRegression()}}, "'linear' is taken"),
         ({"estimators": {"mine": LinearRegression}}, "must be an object with fit"),
+        ({"estimators": {"mine": CalibratedClassifierCV(FROZEN)}}, "is frozen"),
         ({"judge": "a"}, "must hold probabilities"),
         ({"judge": "y"}, "cannot also hold"),
         ({"judge": "q_*"}, "matches none"),

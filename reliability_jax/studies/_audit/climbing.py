@@ -17,6 +17,7 @@ from reliability_jax.studies._assessment.domains import Domain
 from reliability_jax.studies._assessment.figures import Cells, assess, simplest_good
 from reliability_jax.studies._assessment.rows import Columns
 from reliability_jax.studies._audit import narrow
+from reliability_jax.studies._audit.cases import Remarks
 from reliability_jax.studies._audit.fits import ModelFailure, workers
 from reliability_jax.studies._audit.own import OwnModel
 from reliability_jax.studies._audit.splits import Split
@@ -25,6 +26,16 @@ from reliability_jax.studies._audit.treatments import Outcome, treat_fits
 FAILURES = (ArithmeticError, InputError, jax.errors.JaxRuntimeError, MemoryError, ModelFailure)
 # What the examination of the chosen method reads. The others are let go, as they are large.
 _EXAMINED = ("error", "expected", "predicted", "label", "log_probs", "coverage", "width")
+_NOTES = {
+    "wide_prior": (
+        "In some splits the prior that the evidence chose for {} is so wide that it predicts worse "
+        "than its trained weights alone. Its figures show what that costs."
+    ),
+    "not_recalibrated": (
+        "In some splits the calibration rows do not determine a recalibration of {}, as when it is "
+        "never wrong on them or no better than chance. There its predictions stay as they are."
+    ),
+}
 
 
 @dataclass
@@ -40,7 +51,7 @@ class Ladder:
     columns: dict[str, dict[str, Columns]] = field(default_factory=dict)
     losses: dict[str, NDArray[Any]] = field(default_factory=dict)
     failures: dict[str, str] = field(default_factory=dict)
-    warnings: list[str] = field(default_factory=list)
+    remarks: Remarks = field(default_factory=Remarks)
 
     def choice(self, judged: Sequence[str], blocks: NDArray[Any]) -> str:
         """The simplest good one. Columns of predictions are there to be judged, and go first."""
@@ -103,8 +114,11 @@ def climb(
                 for treatment, own in outcome.treatments.items()
             }
             for text in _warnings(name, outcome, felt, classes):
-                ladder.warnings.append(text)
+                ladder.remarks.warnings.append(text)
                 say(f"Warning: {text}")
+            for problem in sorted(outcome.problems & set(_NOTES)) if name != "constant" else ():
+                ladder.remarks.notes.append(_NOTES[problem].format(name))
+                say(ladder.remarks.notes[-1])
 
     # Back into the ladder's order.
     ladder.losses = {name: ladder.losses[name] for name in methods if name in cells}
@@ -121,7 +135,7 @@ def _warnings(name: str, outcome: Outcome, domains: Sequence[Domain], classes: i
     if narrow.applies(classes):
         raw = outcome.treatments["raw"]
         found += narrow.rounding_warnings(name, raw, outcome.calibration_losses, domains)
-    if outcome.unmixed:
+    if "unmixed" in outcome.problems:
         found.append(
             f"The chains of {name} did not mix, so its figures are those of an ensemble of "
             "networks, and not of their posterior."

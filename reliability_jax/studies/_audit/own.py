@@ -24,6 +24,13 @@ from reliability_jax.studies._audit.cases import Remarks
 from reliability_jax.studies._audit.splits import Split
 from reliability_jax.studies._audit.treatments import TREATMENTS
 
+# Settings that point at columns, in scikit-learn, XGBoost, LightGBM and CatBoost; and the values
+# with which they point at none.
+_OF_COLUMNS = re.compile(
+    r"(monoton[a-z]+|interaction)_(cst|constraints)$|cat(egorical)?_features?$"
+)
+_NO_COLUMN = ("None", "auto", "from_dtype", "pairwise", "no_interactions")
+
 
 class Estimator(Protocol):
     """scikit-learn's interface. One of the two ways to predict is enough."""
@@ -53,18 +60,24 @@ class Material(NamedTuple):
     inputs: pd.DataFrame
     dtypes: pd.Series
     y: NDArray[Any]
-    classes: int
+    classes: list[str]
 
     def rows(self, rows: NDArray[Any]) -> pd.DataFrame:
         """In the user's dtypes, which other tables' rows may have widened, where they still fit."""
-        part = self.inputs.iloc[rows].copy()
+        part = self.inputs.iloc[rows].reset_index(drop=True)
         for name in part.select_dtypes(float):
             dtype, values = self.dtypes[name], part[name].dropna()
             holds_gaps = not isinstance(dtype, np.dtype) or dtype.kind == "f"
-            fits = dtype.kind == "f" or not (values % 1).any()
+            fits = dtype.kind == "f" or _holds_whole_numbers(dtype, values)
             if fits and (holds_gaps or len(values) == len(part)):
                 part[name] = part[name].astype(dtype)
         return part
+
+
+def _holds_whole_numbers(dtype: Any, values: pd.Series) -> bool:
+    """Whether a dtype of integers or booleans would neither round these nor wrap them round."""
+    numpy_dtype = getattr(dtype, "numpy_dtype", dtype)
+    return bool((values.to_numpy().astype(numpy_dtype) == values).all())
 
 
 def check_models(estimators: Mapping[str, Any], judged: Iterable[str]) -> None:
@@ -87,29 +100,60 @@ def check_models(estimators: Mapping[str, Any], judged: Iterable[str]) -> None:
             raise InputError(
                 f"the estimator {name!r} must be an object with fit, and predict_proba or predict"
             )
-        if type(each).__name__ == "FrozenEstimator":
+        parts = each, *_parameters(each).values()
+        if any(type(part).__name__ == "FrozenEstimator" for part in parts):
             raise InputError(
-                f"the estimator {name!r} is frozen, and may have learned from these rows. If it "
-                f"has not, give its predictions as a column, with {argument('judge')}"
+                f"the estimator {name!r} is frozen, in whole or in part, and may have learned from "
+                f"these rows. If it has not, give its predictions as a column, with "
+                f"{argument('judge')}"
             )
 
 
-def from_estimator(estimator: Any, material: Material, encode: bool | None) -> OwnModel:
-    """One that picks columns by their names gets the table's own, unless `encode` is set."""
-    from sklearn.compose import ColumnTransformer  # scikit-learn takes a second to load
-
-    try:
-        parts = list(_parameters(estimator).values())
-    except Exception:  # it fails again when it is copied, and is then shown as failed
-        parts = []
+def from_estimator(
+    name: str, estimator: Any, material: Material, encode: bool | None, remarks: Remarks
+) -> OwnModel:
+    """One that points at columns gets the table's own, since encoding moves and renames them."""
     if encode is None:
-        encode = not any(isinstance(part, ColumnTransformer) for part in parts)
+        encode = not _points_at_columns(estimator)
+    remarks.notes.append(
+        f"{name!r} gets standardised numbers, sorted by the names of their columns, and then "
+        f"indicators. With {argument('encode', False)} it gets the table's own columns."
+        if encode
+        else f"{name!r} gets the table's own columns, so it has no figures under input noise."
+    )
     is_bare = not (material.classes and hasattr(estimator, "predict_proba"))
     return OwnModel(partial(_fit_estimator, estimator, material, encode), encode, is_bare)
 
 
 def _parameters(estimator: Any) -> dict[str, Any]:
-    return dict(estimator.get_params()) if hasattr(estimator, "get_params") else {}
+    """At every depth, by the names that `set_params` takes."""
+    try:
+        return dict(estimator.get_params())
+    except Exception:  # it has none; or it fails again when it is copied, and is shown as failed
+        return {}
+
+
+def _points_at_columns(estimator: Any) -> bool:
+    from sklearn.compose import ColumnTransformer  # scikit-learn takes a second to load
+
+    return any(
+        isinstance(value, ColumnTransformer)
+        or (_OF_COLUMNS.search(name) and str(value) not in _NO_COLUMN)
+        for name, value in _parameters(estimator).items()
+    )
+
+
+def _settings(estimator: Any, classes: list[str], seed: int) -> dict[str, object]:
+    """A seed where none is set, and class weights by the numbers that stand for their classes."""
+    settings: dict[str, object] = {}
+    for name, value in _parameters(estimator).items():
+        if name.endswith("random_state") and value is None:
+            settings[name] = seed
+        elif name.endswith("class_weight") and isinstance(value, Mapping):
+            places = _places(as_text(pd.Series(list(value), dtype=object)), classes)
+            if (places >= 0).all():
+                settings[name] = dict(zip(places.tolist(), value.values(), strict=True))
+    return settings
 
 
 def _fit_estimator(
@@ -124,15 +168,12 @@ def _fit_estimator(
     x, new = encoded.astype(float), split.x.astype(float)
     if not encode:
         x, new = material.rows(split.training_rows), material.rows(split.rows)
-    y, classes, cut = material.y[split.training_rows], material.classes, learned_rows(len(x))
+    y, classes, cut = material.y[split.training_rows], len(material.classes), learned_rows(len(x))
 
     def fitted(rows: int) -> Estimator:
         model = clone(estimator, safe=False)
-        unset = [
-            k for k, v in _parameters(model).items() if k.endswith("random_state") and v is None
-        ]
-        if unset:
-            model.set_params(**dict.fromkeys(unset, seed_of(key)))
+        if settings := _settings(model, material.classes, seed_of(key)):
+            model.set_params(**settings)
         model.fit(x[:rows].copy(), y[:rows].copy())  # it may write over what it is given
         return cast(Estimator, model)
 

@@ -93,7 +93,8 @@ def audit(
         estimators: Your own models by name: anything with `fit`, and `predict_proba` or `predict`.
             Copies are fitted, to labels that count the classes from 0 or to the real targets.
         encode: Whether they get standardised numbers and indicators, or else the table's own
-            columns. By default only one that holds a `ColumnTransformer` gets the latter.
+            columns. By default only one that points at columns gets the latter, as a
+            `ColumnTransformer`, `monotonic_cst` and `categorical_features` do.
         judge: Columns of predictions, or patterns such as "p_*" for a probability of each class.
             The verdict is then on the best of them, and the other methods are its rivals.
         slices: Columns for whose values the figures are given apart. By default, the inputs that
@@ -130,11 +131,11 @@ def audit(
     table = inspect(random, cases, predict, roles, date_format, remarks)
     count, classes, task = len(cases.y), len(cases.classes), task_of(len(cases.classes))
 
-    material = own.Material(table.inputs, frame.dtypes, cases.y, classes)
+    material = own.Material(table.inputs, frame.dtypes, cases.y, cases.classes)
     # The user's come first, so that a baseline is chosen only if it is better.
     ladder: dict[str, Method | own.OwnModel] = {
         **{k: own.from_columns(table.given, k, cases.classes, remarks) for k in judged},
-        **{k: own.from_estimator(e, material, encode) for k, e in estimators.items()},
+        **{k: own.from_estimator(k, e, material, encode, remarks) for k, e in estimators.items()},
         **{name: METHODS[name] for name in names},
     }
     plan = plan_splits(random, table.copies, cases.domain, splits)
@@ -149,7 +150,8 @@ def audit(
 
     constant = constant_columns(task, classes, cases.y[cases.domain == 0], cases.y)
     climbed = climb(key, ladder, prepared, domains, constant, classes, alpha, say)
-    remarks.warnings += climbed.warnings
+    remarks.notes += climbed.remarks.notes
+    remarks.warnings += climbed.remarks.warnings
     remarks.warnings += _own_warnings(climbed, [*judged, *estimators])
     chosen = climbed.choice(judged, (table.copies[plan.calibration] % BLOCKS).ravel())
     subject = Subject(

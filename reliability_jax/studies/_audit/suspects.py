@@ -111,15 +111,16 @@ def warn_of_leaks(
     together = []
     if pd.api.types.is_numeric_dtype(measured):
         together = _linear_terms(known.drop(columns=alone), measured.to_numpy(float))
-    remedy = f"unless known when a prediction is made, belongs in {argument('drop')}"
+    unless = "not known when a prediction is made"
     for name in alone:
         remarks.warnings.append(
-            f"{name!r} may leak the target: it all but decides it. It, {remedy}."
+            f"{name!r} may leak the target: it all but decides it. If it is {unless}, give "
+            f"{argument('drop', name)}."
         )
     if together:
         remarks.warnings.append(
             f"{listed(together)} may leak the target, which is a weighted sum of them. "
-            f"Each, {remedy}."
+            f"Give those that are {unless} as {argument('drop')}."
         )
 
 

@@ -22,14 +22,20 @@ from reliability_jax.studies._audit.splits import Split
 from reliability_jax.studies._compiling import jit_by_size
 
 TREATMENTS = ("raw", "recalibrated", "conformal", "weighted")
+# A fit with only these problems still predicts, and held-out rows judge how well.
+_SCORED_ANYWAY = {"unmixed", "wide_prior"}
 
 
 class Outcome(NamedTuple):
-    """Each treatment's row scores, and the raw proper score `(splits, calibration rows)`."""
+    """Each treatment's row scores, and the raw proper score `(splits, calibration rows)`.
+
+    Attributes:
+        problems: Those that any of its fits had, and "not_recalibrated".
+    """
 
     treatments: dict[str, Columns]
     calibration_losses: NDArray[Any]
-    unmixed: bool
+    problems: set[str]
 
 
 def treat_fits(
@@ -38,17 +44,17 @@ def treat_fits(
     """It raises if the method fails in any split: the other splits alone would flatter it."""
     size, losses = 1 + max(split.places.max() for split in splits), []
     unseen = bool(classes) and any(split.y.max() == classes for split in splits)
-    task, unmixed = task_of(classes), False
+    task, problems = task_of(classes), set[str]()
     treatments: dict[str, Columns] = {name: {} for name in TREATMENTS}
     for number, split in enumerate(splits):
-        predictive, not_mixed = checked_fit(fits.pop(0), number)  # popped, to free its memory
-        unmixed |= not_mixed
+        predictive, found = checked_fit(fits.pop(0), number)  # popped, to free its memory
         y, means = split.y, np.zeros(len(split.y))
         if narrow.applies(classes):
             predictive, means = narrow.centred(predictive)
             y = y - means
         weights = split.calibration_weights, split.weights
-        scores = _treat(predictive, y, split.domain, *weights, alpha, classes, unseen)
+        scores, recalibrated = _treat(predictive, y, split.domain, *weights, alpha, classes, unseen)
+        problems |= found if recalibrated else found | {"not_recalibrated"}
         scores = jax.tree.map(lambda column: np.asarray(column, float), scores)
         if any(np.isnan(x).any() for name in TREATMENTS[:3] for x in scores[name].values()):
             raise ArithmeticError(f"in split {number + 1}: some predictions are not numbers")
@@ -65,19 +71,16 @@ def treat_fits(
             for column, values in _comparable(own, task, split.unit).items():
                 treatments[name].setdefault(column, np.zeros((size, *values.shape[1:])))
                 treatments[name][column][split.places] = values
-    return Outcome(treatments, np.array(losses), unmixed)
+    return Outcome(treatments, np.array(losses), problems)
 
 
-def checked_fit(fit: Future[Fitted], number: int) -> tuple[Predictive, bool]:
-    """The predictions on the host, and whether they are from chains that did not mix.
-
-    Such chains still predict, and held-out rows judge how well. Any other problem raises.
-    """
+def checked_fit(fit: Future[Fitted], number: int) -> tuple[Predictive, set[str]]:
+    """The predictions on the host, and the problems that leave them of use. Any other raises."""
     predictive, status = fit.result()
     problems = {name for name, failed in status.problems.items() if failed}
-    if not np.all(status.ok) and problems != {"unmixed"}:
+    if not np.all(status.ok) and not (problems and problems <= _SCORED_ANYWAY):
         raise ArithmeticError(f"in split {number + 1}: {status.causes}")
-    return jax.tree.map(lambda leaf: np.asarray(leaf, float), predictive), bool(problems)
+    return jax.tree.map(lambda leaf: np.asarray(leaf, float), predictive), problems
 
 
 def _comparable(columns: Columns, task: str, unit: float) -> Columns:
@@ -108,8 +111,11 @@ def _treat(
     alpha: jax.Array,
     classes: int,
     unseen: bool,
-) -> dict[str, Scores]:
-    """Regions come from the raw predictions, since the recalibration has used the same rows."""
+) -> tuple[dict[str, Scores], jax.Array]:
+    """The scores, and whether the recalibration could be fitted.
+
+    Regions come from the raw predictions, since the recalibration has used the same rows.
+    """
     held = slice(calibration_weights.shape[1])
     calibration = take_rows(predictive, held), y[held]
     recalibrate, *_ = recalibrators_of(classes).values()
@@ -122,9 +128,11 @@ def _treat(
         return region_scores(split(weights=own_weights)(predictive, weights=weights), y)
 
     by_domain = jax.lax.map(weighted, calibration_weights)
-    return {
+    recalibration = recalibrate(*calibration)
+    scores = {
         "raw": score(predictive, y, alpha),
-        "recalibrated": score(recalibrate(*calibration)(predictive), y, alpha),
+        "recalibrated": score(recalibration(predictive), y, alpha),
         "conformal": region_scores(split()(predictive), y),
         "weighted": jax.tree.map(lambda each: each[domain, jnp.arange(len(y))], by_domain),
     }
+    return scores, recalibration.ok
