@@ -19,6 +19,9 @@ from reliability_jax._inputs.bounds import gate_line, gated_verdict
 from reliability_jax._text import printable
 from reliability_jax.cli._messages import print_table, say
 
+# Files that only some runs write. One may be the user's own, so it is named and not removed.
+_EXTRA_FILES = {"audit": ["predictions.csv"], "score": ["calibrated.csv", "calibrated.npz"]}
+
 
 @dataclass(frozen=True)
 class Reporting:
@@ -63,6 +66,9 @@ class Reporting:
             result, self.out, title=self.title, command=self.command, requirements=checked
         )
         say(f"Wrote {', '.join(map(str, paths))}")
+        for path in (self.out / name for name in _EXTRA_FILES[result.attrs["study"]]):
+            if path.exists() and path not in paths:
+                say(f"Warning: {path} is not from this run, so this report does not describe it.")
         return paths
 
 

@@ -26,8 +26,8 @@ class Selective(Fit):
 
     Attributes:
         ok: False if an input was invalid. The other two are then NaN, and no row is accepted.
-        threshold: The highest uncertainty that is accepted. It is -inf if no candidate could be shown to
-            keep the bound, which is no failure.
+        threshold: The highest uncertainty that is accepted. It is -inf if no candidate could be
+            shown to keep the bound, which is no failure.
         accepted: The share of the calibration rows that it accepts.
     """
 

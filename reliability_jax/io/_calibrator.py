@@ -80,8 +80,9 @@ class SavedCalibrator:
         """Give a predictive; or `logits=`, `probs=`, `confidence=`, or `mean=` and `std=`.
 
         Confidences become the two classes "wrong" and "right". Point predictions are `mean=` alone,
-        and `quantiles=` are at its `levels`. It warns if it was fitted in float64, and rests on
-        differences that float32 predictions cannot hold.
+        and a calibrator for those reads only the mean of a predictive. `quantiles=` are at its
+        `levels`. It warns if it was fitted in float64, and rests on differences that float32
+        predictions cannot hold.
         """
         predictive = self.recalibrated(predictive, **arrays)
         of_classes, dtype = predictive.class_count, dtype_of(predictive)
@@ -99,11 +100,6 @@ class SavedCalibrator:
         )
         return Calibrated(predictive, regions)
 
-    @property
-    def treatment(self) -> str:
-        """The name under which a report lists its predictions."""
-        return self.method if self.class_ratios is None else "corrected"
-
     def recalibrated(self, predictive: Predictive | None = None, **arrays: Numbers) -> Predictive:
         """The predictions that the call gives, without their regions."""
         if predictive is not None and arrays:
@@ -115,6 +111,8 @@ class SavedCalibrator:
             kinds = [f"{k} classes" if k else "real numbers" for k in (len(self.classes), given)]
             raise InputError(f"this calibrator is for {kinds[0]}, but these predict {kinds[1]}")
         self._check_levels(predictive)
+        if self.spread is not None and not arrays:  # the threshold was set for this spread alone
+            predictive = self._stated({"mean": predictive.mean})
         if shaped.dtype < np.dtype(self.precision) and (
             blur := blurred_recalibration(self.parameters)
             or blurred_threshold(self.score, self.threshold)

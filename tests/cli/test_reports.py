@@ -169,6 +169,7 @@ def test_an_audit_predicts_new_rows_beside_their_own_columns():
     written = pd.read_csv("predictions.csv", dtype={"name": str})
     assert written["name"].tolist() == ["007", "008"]
     np.testing.assert_allclose(written["mean"], [0, 1], atol=5 * np.sqrt(2 / 200))
+    assert "predictions.csv is not from this run" in run(*AUDIT).stderr
 
 
 def test_the_page_is_short_until_it_is_opened_and_needs_no_manual():

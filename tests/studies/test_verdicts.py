@@ -1,7 +1,10 @@
 """The verdict, the gate and the slices of `score`. They share shapes with test_score's."""
 
+from dataclasses import replace
+
 import jax
 import numpy as np
+import pandas as pd
 import pytest
 from scipy.special import softmax
 from scipy.stats import binomtest
@@ -12,6 +15,7 @@ from reliability_jax._numerics.jackknife import BLOCKS, areas
 from reliability_jax.studies._assessment.constant import constant_columns
 from reliability_jax.studies._assessment.domains import Domain
 from reliability_jax.studies._assessment.slices import Way
+from reliability_jax.studies._assessment.stuck import stuck_output
 from reliability_jax.studies._assessment.weakest import _suspects, _Test
 
 slow = pytest.mark.slow
@@ -143,6 +147,9 @@ def test_point_predictions_get_intervals_and_their_dearest_fifth_is_named():
     assert np.mean(mean > edge) == pytest.approx(0.2, abs=5 * np.sqrt(0.16 / 1200))
     covered = result.calibrator(mean=mean).regions.contains(y)
     assert np.mean(np.asarray(covered)) == pytest.approx(0.9, abs=5 * np.sqrt(0.09 / 600))
+    np.testing.assert_array_equal(
+        result.calibrator(rj.Normal(mean, 1.0)).regions.contains(y), covered
+    )
 
 
 @slow
@@ -194,6 +201,37 @@ def test_without_labels_the_shares_and_the_error_are_estimated_and_corrected_for
     for bound in ("error<0.5", "class 1:recall>0.1"):
         with pytest.raises(ValueError, match="'test' have no labels"):
             check(result, bound)
+
+
+@slow
+@pytest.mark.parametrize("jitter", [0, 1])
+def test_a_model_that_is_stuck_on_one_answer_meets_no_bound_on_its_estimated_error(jitter):
+    stuck = rj.Categorical(logits=12 * np.eye(1, 4) + jitter * classifier(1)[0])
+    result = score(*classifier(), test=(stuck, None))
+    (row,) = check(result, "estimated_error<=1").to_dict("records")
+    assert not row["met"]
+    assert "looks stuck" in row["judged"]
+    assert "the same predicted class" in result.verdict["fails"]
+
+
+@pytest.mark.parametrize("rare", [0.001, 0.02, 0.5])
+def test_only_an_output_that_stops_varying_is_stuck(rare):
+    random, rows = np.random.default_rng(0), np.arange(ROWS)
+    old, new = (Domain("", "", own, own, own % BLOCKS) for own in (rows, ROWS + rows))
+    said = np.where(random.random(2 * ROWS) < rare, "a", "b")
+    outputs = pd.DataFrame({"number": random.standard_normal(2 * ROWS), "class": said})
+    assert stuck_output(outputs, old, new) == ""
+    outputs.loc[new.rows[10:], "number"] = 5
+    assert stuck_output(outputs, old, new) == "number"
+
+
+@slow
+def test_a_saved_calibrator_refuses_classes_in_another_order_and_reports_the_rows_precision():
+    saved = score(*classifier(), classes="abcd").calibrator
+    with pytest.raises(ValueError, match="in that order"):
+        score(*classifier(), classes="dcba", calibrator=saved)
+    narrow = replace(saved, precision="float32")
+    assert score(*classifier(), calibrator=narrow).attrs["precision"] == "float64"
 
 
 @slow

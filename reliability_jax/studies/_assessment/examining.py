@@ -26,7 +26,7 @@ class Examination(NamedTuple):
         axes = {name: result[name].values for name in ("domain", "treatment")}
         axes = {name: labels for name, labels in axes.items() if name in self.figures.dims}
         empty = {"slice_rows": 0, "column_change": "", "output_change": ""}
-        empty |= {"column_moved": False, "output_moved": False}
+        empty |= dict.fromkeys(("column_moved", "output_moved", "stuck"), False)
         return result.assign(self.figures.reindex(axes, fill_value=empty).data_vars)
 
 

@@ -98,7 +98,8 @@ def _judge(
     if len(treatments) > 1 and readings[0].measured != readings[1].measured:
         other = readings[worst.treatment == "raw"]
         judged += f" ({_state(other.treatment)}, it is {other.measured:.4g})"
-    judged = "; ".join([judged, *scope.passed_over])
+    stuck = ["the model looks stuck on one output"] * _is_stuck(result, metric, scope, domain)
+    judged = "; ".join([judged, *stuck, *scope.passed_over])
     met = is_met(worst)
     is_swapped = "classes_swapped" in result.attrs.get("verdict", {}).get("claims", ())
     is_usual = not scope.treatment and scope.model == result.attrs["model"]
@@ -128,9 +129,16 @@ def _read(
     # Only a fit can fail; any other gap is a figure that no run would give.
     may_fail = treatment == "weighted" and metric.of_regions is not None
     may_fail = may_fail or metric.name in _MAY_BE_UNDEFINED or not rows
+    may_fail = may_fail or _is_stuck(result, metric, scope, domain)
     if math.isnan(measured) and not may_fail and scope.model not in result.failures:
         raise InputError(f"{treatment} has no such figure at {domain}")
     return _Reading(domain, treatment, measured, rows)
+
+
+def _is_stuck(result: xr.Dataset, metric: Metric, scope: Scope, domain: str) -> bool:
+    """Whether that is why the chosen model has no estimate of its error there."""
+    is_estimate = metric.name == "estimated_error" and scope.model == result.attrs["model"]
+    return is_estimate and bool(result["stuck"].sel(domain=domain))
 
 
 def _judged(

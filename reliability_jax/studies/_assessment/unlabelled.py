@@ -7,7 +7,7 @@ import pandas as pd
 import xarray as xr
 
 from reliability_jax._catalogue.metrics import ASSUMPTIONS, STATISTICS
-from reliability_jax._numerics.jackknife import Estimate, means
+from reliability_jax._numerics.jackknife import BLOCKS, Estimate, means
 from reliability_jax._text import percent
 from reliability_jax.studies._assessment.dataset import statistics
 from reliability_jax.studies._assessment.domains import Domain
@@ -22,6 +22,7 @@ from reliability_jax.studies._assessment.findings import (
 )
 from reliability_jax.studies._assessment.moved import most_moved, moved_columns
 from reliability_jax.studies._assessment.shares import Shares, estimated_shares
+from reliability_jax.studies._assessment.stuck import stuck_output
 from reliability_jax.studies._assessment.subject import Subject
 
 # With weights that leave fewer rows than this, the domain hardly overlaps the familiar rows.
@@ -30,23 +31,32 @@ _SHOWN = 3
 
 
 class Outlook(NamedTuple):
-    """One domain's error under each assumption that its rows do not refute, and its shares."""
+    """One domain's error under each assumption that its rows do not refute, and its shares.
+
+    Attributes:
+        stuck: The output that no longer varies, if there is one. That refutes every assumption.
+    """
 
     before: Estimate
     errors: dict[str, Estimate]
     shares: Shares | None
     as_given: bool
+    stuck: str = ""
 
     @property
     def highest(self) -> Estimate:
-        """The estimate that a gate is held to."""
-        return max(self.errors.values(), key=lambda error: error.value)
+        """The estimate that a gate is held to; NaN if there is none."""
+        unknown = Estimate(np.nan, np.full(BLOCKS, np.nan))
+        return max(self.errors.values(), key=lambda error: error.value, default=unknown)
 
 
 def outlook(subject: Subject, domain: Domain) -> Outlook:
     """The first estimate is that of `rj.metrics.estimated_error`."""
     source, shipped = subject.every if subject.keeps_answers else subject.familiar, subject.shipped
     losses, stated = shipped["error"], shipped["expected"]
+    before = _as_error(subject, Estimate.of_mean(losses[source.rows], source.blocks))
+    if stuck := stuck_output(_outputs(subject), subject.every, domain):
+        return Outlook(before, {}, None, subject.keeps_answers, stuck)
     stated_there = means(stated[domain.rows], domain.blocks)
     shortfall = means((losses - stated)[source.rows], source.blocks)
     errors = {"confidence": Estimate.of_two_samples(stated_there + shortfall)}
@@ -66,7 +76,6 @@ def outlook(subject: Subject, domain: Domain) -> Outlook:
         if weights.sum() ** 2 >= _LEAST_EFFECTIVE_ROWS * np.sum(weights**2):
             weighted = means(losses[source.rows], source.blocks, weights)
             errors["inputs"] = Estimate.of(weighted, source.blocks)
-    before = _as_error(subject, Estimate.of_mean(losses[source.rows], source.blocks))
     errors = {name: _as_error(subject, mean) for name, mean in errors.items()}
     return Outlook(before, errors, shares, subject.keeps_answers)
 
@@ -97,7 +106,8 @@ def outlook_figures(subject: Subject, outlooks: dict[str, Outlook]) -> xr.Datase
         variables["estimated_share"] = ("domain", "true_class", "statistic"), shares
         coordinates["true_class"] = list(subject.classes)
     every = [domain.name for domain in subject.domains]
-    found = xr.Dataset(variables, coordinates).reindex(domain=every)
+    variables["stuck"] = "domain", [bool(own.stuck) for own in outlooks.values()]
+    found = xr.Dataset(variables, coordinates).reindex(domain=every, fill_value={"stuck": False})
     return found.assign(moved_columns(_outputs(subject), subject.domains, "output").data_vars)
 
 
@@ -128,6 +138,14 @@ def without_labels(
         sentences.append(
             f"The {what} moved: {changes}{more}." if moved else f"The {what} show no clear move."
         )
+    if own.stuck:
+        fault = (
+            f"In {place} the model looks stuck: nearly every row gets the same {own.stuck}, so its "
+            f"{tell.error_name} there cannot be estimated."
+        )
+        remedy = f"Check the inputs and the model behind {place}, and label some of its rows."
+        text = " ".join([*sentences, fault])
+        return finding("unlabelled", text, [*claims, "stuck"], domain.name, fault, remedy)
     things = [claim.removesuffix("_move") for claim in claims]
     sentences.append(_shares(tell, own, tried, claims))
 

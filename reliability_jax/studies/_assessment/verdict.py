@@ -126,6 +126,8 @@ def _answer(
     harms = {*HARMS, "estimated_error_rises"}
     if "calibrator_undercovers" in claims:
         return "with care", "Not with this calibrator."
+    if "stuck" in claims:
+        return "with care", "Not on the new rows."
     if "accepts_too_many_errors" in claims:
         return "with care", "Its threshold does not hold everywhere."
     if any(harms & set(found["claims"]) for found in real_shifts):

@@ -13,7 +13,7 @@ from reliability_jax._errors import InputError
 from reliability_jax._inputs.names import stacked
 from reliability_jax._inputs.score import ALPHA, CERTAINTY, check_options
 from reliability_jax._numerics.checks import Numbers
-from reliability_jax._text import argument
+from reliability_jax._text import argument, listed
 from reliability_jax.io import SavedCalibrator
 from reliability_jax.predictive import Predictive
 from reliability_jax.studies._assessment.classes import MOST_CLASSES_APART
@@ -27,7 +27,7 @@ from reliability_jax.studies._assessment.subject import Subject
 from reliability_jax.studies._assessment.verdict import standing, verdict
 from reliability_jax.studies._score import narrow, treatments
 from reliability_jax.studies._score.rows import as_fields, checked_rows, class_names
-from reliability_jax.studies._score.treatments import CORRECTIONS, Settings, Treated
+from reliability_jax.studies._score.treatments import CORRECTIONS, Settings, Treated, treatment_of
 from reliability_jax.studies._score.verdicts import score_findings
 
 _METHOD = "given"
@@ -61,7 +61,8 @@ def score(
     Args:
         key: Parts the rows.
         predictive: Of classes, or with a density, for `(rows,)` that the model did not learn from;
-            or an array of its probabilities of being right, or of its point predictions.
+            or a vector of its probabilities of being right, or of its point predictions. For the
+            probability p of the second of two classes, use `rj.Categorical(probs=np.c_[1 - p, p])`.
         y: Labels or real targets; or, for confidences, 1 where the model was right and else 0.
         test: Shifted `(predictive, y)` or `(predictive, y, groups)`; or a dict of these, `slices`
             and `origin`. Its `y` may be None, and is never fitted to.
@@ -94,6 +95,11 @@ def score(
     if y is None and (fits or test is not None):
         raise InputError("the predictions need their targets y; only the test ones may lack them")
     if calibrator is not None:
+        if classes is not None and tuple(map(str, classes)) != calibrator.classes:
+            raise InputError(
+                f"the calibrator is for the classes {listed(calibrator.classes)}, in that order, "
+                f"but these are {listed(map(str, classes))}"
+            )
         task, classes, alpha = calibrator.task, calibrator.classes, calibrator.alpha
     least = LEAST_ROWS if fits else LEAST_SHIFTED_ROWS
     sets = [checked_rows("the predictions", least, task, predictive, y, groups, slices, origin)]
@@ -139,7 +145,7 @@ def _add_remarks(treated: Treated) -> None:
             "Targets often equal one of their quantiles, as counts and zeros do. That inflates the "
             "calibration error, so only intervals that cover too little are called a fault."
         )
-    if saved.precision == "float32":
+    if treated.precision == "float32":
         treated.warnings += narrow.rounding_warnings([(r.predictive, r.y) for r in sets], saved)
         if own.classes:
             treated.scorer.untie(raw["total"], treated.domains)
@@ -153,14 +159,14 @@ def _add_remarks(treated: Treated) -> None:
 def _report(key: jax.Array, treated: Treated, groups: pd.DataFrame, fitted: bool) -> xr.Dataset:
     saved, domains, columns = treated.saved, treated.domains, treated.columns
     # A correction that was fitted here is for the test rows, but a saved one is for these.
-    shipped, corrections = (saved.method, CORRECTIONS) if fitted else (saved.treatment, ())
+    shipped, corrections = (saved.method, CORRECTIONS) if fitted else (treatment_of(saved), ())
     cells = assess(key, _METHOD, saved.task, len(saved.classes), columns, domains, corrections)
     facts = {
         "study": "score",
         "task": saved.task,
         "classes": list(saved.classes),
         "alpha": saved.alpha,
-        "precision": saved.precision,
+        "precision": treated.precision,
         "model": _METHOD,
         "recalibration": shipped,
         "corrected_for": "test" if fitted and saved.class_ratios else None,

@@ -10,6 +10,7 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics.jackknife import BLOCKS
 from reliability_jax._text import argument, number
 from reliability_jax.io import SavedCalibrator
+from reliability_jax.predictive import dtype_of
 from reliability_jax.studies._assessment.classes import MOST_CLASSES_APART
 from reliability_jax.studies._assessment.domains import Domain, deal
 from reliability_jax.studies._assessment.findings import too_few
@@ -47,6 +48,11 @@ class Treated:
     failures: dict[str, str] = field(default_factory=dict)
     notes: list[str] = field(default_factory=list)
     warnings: list[str] = field(default_factory=list)
+
+    @property
+    def precision(self) -> str:
+        """That of the predictions, which a saved calibrator need not share."""
+        return dtype_of(self.scorer.sets[0].predictive).name
 
 
 def fitted(random: np.random.Generator, sets: Sequence[Rows], settings: Settings) -> Treated:
@@ -120,6 +126,11 @@ def _add_corrections(treated: Treated, own: Rows, calibrating: np.ndarray, asked
     treated.saved = corrected if asked else treated.saved
 
 
+def treatment_of(saved: SavedCalibrator) -> str:
+    """The name under which a report lists its predictions."""
+    return saved.method if saved.class_ratios is None else "corrected"
+
+
 def applied(random: np.random.Generator, sets: Sequence[Rows], saved: SavedCalibrator) -> Treated:
     """Nothing is fitted, so every row is ID."""
     if sets[0].are_points != (saved.spread is not None):
@@ -128,10 +139,10 @@ def applied(random: np.random.Generator, sets: Sequence[Rows], saved: SavedCalib
     sets = [rows.with_spread(saved.spread) for rows in sets]
     scorer = Scorer(sets, saved.alpha)
     columns = {"raw": scorer.raw(), "conformal": scorer.regions(saved)}
-    if saved.treatment != "raw":
-        columns[saved.treatment] = scorer.after(saved.recalibrated)
+    if (shipped := treatment_of(saved)) != "raw":
+        columns[shipped] = scorer.after(saved.recalibrated)
     if saved.most_doubt is not None:
-        columns[saved.treatment] |= acceptance(columns[saved.treatment], saved.most_doubt)
+        columns[shipped] |= acceptance(columns[shipped], saved.most_doubt)
     domains = list_domains(random, sets, np.ones(len(sets[0].y), bool))
     note = "A saved calibrator is judged on all the rows, and nothing is fitted."
     return Treated(saved, scorer, columns, domains, notes=[note])
