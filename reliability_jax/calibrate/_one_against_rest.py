@@ -7,7 +7,6 @@ from typing import Any, ClassVar, TypeAlias, TypeVar, cast, overload
 
 import jax
 import jax.numpy as jnp
-from jax.scipy.special import logsumexp
 
 from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks, weighted
@@ -119,14 +118,6 @@ def fit_curves(
         weights, scores=(predictive, kind._domain()), outcomes=(y, checks.BINARY)
     )
     return _fit_bare(kind, how, scores, y, weights)
-
-
-def log_odds(predictive: Categorical) -> jax.Array:
-    """log(p / (1 - p)) for each class, with no loss where p rounds to 1."""
-    logs = predictive.log_probs
-    top = jax.nn.one_hot(logs.argmax(axis=-1), logs.shape[-1], dtype=bool)
-    others = logsumexp(jnp.where(top, -jnp.inf, logs), axis=-1, keepdims=True)
-    return logs - jnp.where(top, others, jnp.log1p(-jnp.where(top, 0, predictive.probs)))
 
 
 def log_chances(p: jax.Array) -> tuple[jax.Array, jax.Array]:

@@ -10,8 +10,8 @@ from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.fusions import sum_of
 from reliability_jax._numerics.logistic import fit_logistic
 from reliability_jax._numerics.pytree import pytree
-from reliability_jax.calibrate._one_against_rest import OneAgainstRest, fit_curves, log_odds
-from reliability_jax.predictive import Predictive
+from reliability_jax.calibrate._one_against_rest import OneAgainstRest, fit_curves
+from reliability_jax.predictive import Predictive, log_odds
 
 
 @pytree

@@ -15,12 +15,17 @@ from reliability_jax._numerics.pytree import pytree, require_pytree, static
 from reliability_jax._numerics.regions import require_vector
 from reliability_jax._numerics.score_names import CLASSES, REAL, VECTORS
 from reliability_jax.conformal._scores import Score
-from reliability_jax.predictive import Categorical, Predictive, dtype_of, map_draws
+from reliability_jax.predictive import (
+    DRAWS_FOR_A_COMPONENT,
+    Categorical,
+    Predictive,
+    dtype_of,
+    map_draws,
+)
 
 _PENALTY, _FREE_RANKS = 0.01, 5  # the defaults
 # Below this, what is left of 1 has lost too many digits.
 _RESOLVED = 1e-3
-_DRAWS_FOR_A_COMPONENT = 500
 
 
 @pytree
@@ -66,7 +71,7 @@ class Mahalanobis(Named):
 
     def ellipsoid(self, predictive: Predictive) -> tuple[jax.Array, jax.Array]:
         # With the same noise in each row, the score is one function of a row and its target.
-        draws = _DRAWS_FOR_A_COMPONENT * predictive.event_shape[0]
+        draws = DRAWS_FOR_A_COMPONENT * predictive.event_shape[0]
         return map_draws(_centre_and_factor, predictive, draws, alike=True)
 
 

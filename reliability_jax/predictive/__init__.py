@@ -6,9 +6,15 @@ from reliability_jax.predictive._base import (
     dtype_of,
     require_numbers,
 )
-from reliability_jax.predictive._categorical import Categorical, as_categorical, logits_of
+from reliability_jax.predictive._categorical import Categorical, as_categorical, log_odds, logits_of
 from reliability_jax.predictive._collapse import Marked, joined, mix_members
-from reliability_jax.predictive._draws import central, held_draws, map_draws, require_draws_for_box
+from reliability_jax.predictive._draws import (
+    DRAWS_FOR_A_COMPONENT,
+    central,
+    held_draws,
+    map_draws,
+    require_draws_for_box,
+)
 from reliability_jax.predictive._marks import Marks
 from reliability_jax.predictive._mixture import Mixture, log_sum
 from reliability_jax.predictive._normal import Normal
@@ -30,6 +36,7 @@ from reliability_jax.predictive._unlabelled import checked_unlabelled
 from reliability_jax.predictive._warped import Warped, normal_score
 
 __all__ = [
+    "DRAWS_FOR_A_COMPONENT",
     "Categorical",
     "Marked",
     "Marks",
@@ -53,6 +60,7 @@ __all__ = [
     "has_steps_of_draws",
     "held_draws",
     "joined",
+    "log_odds",
     "log_sum",
     "logits_of",
     "map_draws",

@@ -6,6 +6,7 @@ from dataclasses import field
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.scipy.special import logsumexp
 
 from reliability_jax._errors import InputError, MissingMethod
 from reliability_jax._numerics import checks
@@ -110,6 +111,14 @@ def as_categorical(predictive: Predictive) -> Categorical:
     if not checked_predictive(predictive).class_count:
         raise MissingMethod.of(predictive, "log_probs", ": give it predictions of classes")
     return _pooled(predictive)
+
+
+def log_odds(predictive: Categorical) -> jax.Array:
+    """log(p / (1 - p)) for each class, with no loss where p rounds to 1."""
+    logs = predictive.log_probs
+    top = jax.nn.one_hot(logs.argmax(axis=-1), logs.shape[-1], dtype=bool)
+    others = logsumexp(jnp.where(top, -jnp.inf, logs), axis=-1, keepdims=True)
+    return logs - jnp.where(top, others, jnp.log1p(-jnp.where(top, 0, predictive.probs)))
 
 
 def logits_of(fn: Callable[[jax.Array], jax.Array | Predictive], x: jax.Array) -> jax.Array:

@@ -20,7 +20,7 @@ from reliability_jax.predictive._site import SiteMixture
 T = TypeVar("T")
 
 # A box's probability moves in steps of up to 2 components / draws.
-_DRAWS_FOR_A_COMPONENT, _MOST_DRAWS = 500, 50_000
+DRAWS_FOR_A_COMPONENT, _MOST_DRAWS = 500, 50_000
 
 
 def held_draws(predictive: Predictive) -> jax.Array | None:
@@ -67,7 +67,11 @@ def require_draws_for_box(predictive: Predictive, alpha: jax.Array) -> None:
         return
     require_vector(predictive.event_shape)
     (components,), count = predictive.event_shape, _draws_for_box(predictive)
-    if not checks.is_traced(alpha) and count < (least := round(2 * components / float(alpha))):
+    if checks.is_traced(alpha):
+        return
+    # The slack undoes the rounding of a decimal.
+    least = math.ceil(2 * components / float(alpha) * (1 - float(jnp.finfo(alpha.dtype).eps)))
+    if count < least:
         raise InputError(
             f"a box that holds {components} components with alpha = {float(alpha):g} needs "
             f"{least} draws or more, not {count}. Predict with more draws, or use rj.conformal"
@@ -77,7 +81,7 @@ def require_draws_for_box(predictive: Predictive, alpha: jax.Array) -> None:
 def _draws_for_box(predictive: Predictive) -> int:
     if (held := held_draws(predictive)) is not None:
         return held.shape[-3]
-    return min(_DRAWS_FOR_A_COMPONENT * math.prod(predictive.event_shape), _MOST_DRAWS)
+    return min(DRAWS_FOR_A_COMPONENT * math.prod(predictive.event_shape), _MOST_DRAWS)
 
 
 @jit

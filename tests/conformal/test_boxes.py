@@ -123,3 +123,10 @@ def test_ellipsoids_cover_rows_that_lie_in_a_plane():
     covariance = np.cov(values[0, :, 9].T, bias=True)
     wanted = covariance + np.diag(np.diag(covariance)) * 3 / 30
     np.testing.assert_allclose(found.factor[0, 0], np.linalg.cholesky(wanted), 1e-10)
+
+
+def test_the_fewest_draws_that_are_accepted_make_a_box():
+    values = np.stack([np.arange(14.0), np.roll(np.arange(14.0), 5)], axis=1)[:, None]
+    assert np.isfinite(rj.conformal.stated(rj.Samples(values, event_shape=(2,)), alpha=0.3).size)
+    with pytest.raises(rj.InputError, match="needs 14 draws or more, not 13"):
+        rj.conformal.stated(rj.Samples(values[1:], event_shape=(2,)), alpha=0.3)

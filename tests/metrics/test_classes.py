@@ -44,3 +44,11 @@ def test_one_bad_traced_row_spoils_every_class():
 def test_real_predictions_are_refused(metric):
     with pytest.raises(rj.MissingMethod, match="predictions of classes"):
         metric(rj.Normal([0.0, 1.0], 1.0), [0, 1])
+
+
+def test_sharp_logits_make_no_ties_in_the_auc():
+    random = np.random.default_rng(1)
+    margin = random.standard_normal(200)
+    y = (margin + random.standard_normal(200) > 0).astype(int)
+    sharp = rj.Categorical(logits=np.c_[0 * margin, 1000 * margin].astype(np.float32))
+    np.testing.assert_allclose(metrics.auc(sharp, y), peer.roc_auc_score(y, margin), rtol=1e-5)
