@@ -37,14 +37,15 @@ class Metric(Protocol):
     ) -> jax.Array: ...
 
 
-def from_rows(score: Callable[..., jax.Array], *, broadcasts: bool = False) -> Metric:
+def from_rows(score: Callable[..., jax.Array], *, incomplete: bool = False) -> Metric:
     """The metric that is the mean of `score(predictive, y)`, with the arguments of `nll`.
 
     Args:
         score: From one set of rows and their checked targets to a value for each, `(rows,)`. Its
             keyword-only arguments become the metric's, and are traced. Vector rows give it
             targets `(rows, components)`.
-        broadcasts: `score` takes leading axes by itself, so it need not be mapped over them.
+        incomplete: `score` reads targets only through `log_prob`, and so can take those that `nll`
+            does: censored rows, and NaN for some of a row's components. Otherwise they are refused.
 
     Example:
         >>> @rj.metrics.from_rows
@@ -53,7 +54,7 @@ def from_rows(score: Callable[..., jax.Array], *, broadcasts: bool = False) -> M
         >>> print(absolute_error(rj.Normal([0.0, 0.0], 1.0), [1.0, -5.0], weights=[3, 1]))
         2.0
     """
-    return _metric(score, broadcasts, Takes.VECTORS | Takes.DENSITY)
+    return _metric(score, False, Takes.VECTORS | Takes.DENSITY if incomplete else Takes.VECTORS)
 
 
 def built_in(score: Callable[..., jax.Array], takes: Takes = Takes.NUMBERS) -> Metric:

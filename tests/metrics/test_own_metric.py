@@ -3,6 +3,8 @@ from functools import partial
 import jax
 import jax.numpy as jnp
 import numpy as np
+import numpyro
+import numpyro.distributions as dist
 import pytest
 from bare_predictives import Bell, Density, Geometric, Tempered
 from scipy import stats
@@ -123,3 +125,24 @@ def test_bare_probabilities_may_be_a_rounding_outside():
     assert rj.calibrate.histogram(near, [1, 0, 1], binning="mass")(near).tolist() == [1, 0, 1]
     with pytest.raises(rj.InputError, match="between 0 and 1"):
         rj.metrics.ece([1.001], [1])
+
+
+def test_a_metric_gets_partly_known_targets_only_if_it_asks():
+    def model(y):
+        normal = dist.Normal(numpyro.sample("mean", dist.Normal()) * jnp.ones(2))
+        numpyro.sample("y", dist.RightCensoredDistribution(normal, jnp.array([0, 1])), obs=y)
+
+    y = np.array([0.1, 0.5])
+    joint = rj.log_joint(model, {"y": y})
+    posterior = rj.Posterior.from_draws(joint, {"mean": jnp.zeros((1, 4))})
+    censored = rj.predict(KEY, posterior, joint, {"y": y})
+    vectors = rj.Normal(np.zeros((1, 2)), 1, event_shape=(2,))
+    near = rj.metrics.from_rows(lambda p, y: (abs(y - p.mean) < 1).reshape(len(y), -1).all(1))
+    loss = rj.metrics.from_rows(lambda p, y: -p.log_prob(y), incomplete=True)
+    for rows, refusal, wanted in (
+        ((censored, y), "only bounds", -(stats.norm.logpdf(0.1) + stats.norm.logsf(0.5)) / 2),
+        ((vectors, [[0.1, np.nan]]), "finite in each component", -stats.norm.logpdf(0.1)),
+    ):
+        with pytest.raises(rj.InputError, match=refusal):
+            near(*rows)
+        np.testing.assert_allclose(loss(*rows), wanted, rtol=1e-6)
