@@ -28,7 +28,7 @@ class Draws(NamedTuple):
 
 
 class Fit(Judged):
-    """An exact fit, a process, a network or a calibrator; `rj.as_fit` makes one of any result.
+    """An exact fit, a Gaussian process, a network or a calibrator; `rj.as_fit` wraps any other.
 
     Each has a `status`, predicts by `predictive(key, x)`, and goes to `rj.io.save`. For your own,
     subclass it as an `rj.pytree` with a field `ok`.

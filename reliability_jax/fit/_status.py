@@ -15,6 +15,7 @@ from jax.typing import ArrayLike
 from reliability_jax._numerics.pytree import pytree, static
 
 _AT_SITE = " in the site "
+_CLAUSE_END = re.compile(r"[.:](?: |$)|, (?!')|\(")  # not within a number, or a list of names
 
 
 @pytree
@@ -43,27 +44,32 @@ class Status:
     @property
     def advice(self) -> str:
         """A line for each check that failed, with its worst figure. Read it outside `jit`."""
-        lines = []
-        for remedy, failed in self._failures():
-            worst = {
-                name: _Figures(np.asarray(self._figures[name])[failed]) for name in _names(remedy)
-            }
-            count = f"{failed.sum()} of {failed.size} fits: " if failed.ndim else ""
-            lines.append(count + remedy.format(**worst))
+        lines = [
+            f"{failed.sum()} of {failed.size} fits: {remedy}" if failed.ndim else remedy
+            for remedy, failed in self._failures()
+        ]
         return "\n".join(lines) or "No check failed."
 
     @property
     def causes(self) -> str:
-        """What failed, without the figures and remedies, for those who cannot change the fit."""
-        return "; ".join(re.split(r"[.:,(]", remedy)[0].strip() for remedy, _ in self._failures())
+        """The first clause of each line of advice: what failed, without the remedy."""
+        return "; ".join(_CLAUSE_END.split(remedy)[0].strip() for remedy, _ in self._failures())
 
     def over_members(self, axes: int = 1) -> "Status":
-        """The status of a whole whose members lie along the last axes: ok if they all are."""
+        """One status for the fits along the last `axes`, such as an ensemble's: ok if all are.
+
+        Example:
+            >>> each = rj.calibrate.variance_scaling(rj.Normal([0.0], 1.0), [[0.0], [2.0]]).status
+            >>> print(each.ok, each.over_members().ok)
+            [False  True] False
+        """
         last = tuple(range(-axes, 0))
         problems = {name: flags.any(last) for name, flags in self.problems.items()}
         return replace(self, ok=self.ok.all(last), problems=problems)
 
     def _failures(self) -> list[tuple[str, np.ndarray]]:
+        """For each check that failed, its advice with the figures filled in, and where it did."""
+
         # Every other check fails on NaN, or on a fault at a site, and would only bury the cause.
         def rank(name: str) -> int:
             return 2 if _AT_SITE in name else name == "not_finite"
@@ -71,7 +77,11 @@ class Status:
         flags = {name: np.asarray(failed) for name, failed in self._flags.items()}
         top = reduce(np.maximum, (rank(name) * failed for name, failed in flags.items()), 0)
         failures = [(remedy, flags[name] & (rank(name) >= top)) for name, remedy in self._remedies]
-        return [(remedy, failed) for remedy, failed in failures if failed.any()]
+        return [(self._filled(text, failed), failed) for text, failed in failures if failed.any()]
+
+    def _filled(self, remedy: str, failed: np.ndarray) -> str:
+        worst = {name: _Figures(np.asarray(self._figures[name])[failed]) for name in _names(remedy)}
+        return remedy.format(**worst)
 
 
 class Judged:
@@ -138,8 +148,12 @@ class Info(Judged):
         return cls(~jnp.array(list(flags.values()), bool).any(axis=0), flags, **fields)
 
     def with_problems(self, **problems: ArrayLike) -> Self:
-        """The same, with further checks, or with others in place of those of the same name."""
-        whole = Info.judged(self.problems | problems)
+        """The same, with further checks, or with others in place of those of the same name.
+
+        So `info.with_problems(moments=False)` waives one check, in every fit of a `vmap`.
+        """
+        given = {name: jnp.broadcast_arrays(flag, self.ok)[0] for name, flag in problems.items()}
+        whole = Info.judged(self.problems | given)
         return replace(self, ok=whole.ok, problems=whole.problems)
 
 

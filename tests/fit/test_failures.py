@@ -1,5 +1,7 @@
 """What makes no sense for a fit is flagged or refused."""
 
+from typing import ClassVar
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -45,3 +47,17 @@ def test_loo_refuses_rows_that_the_fit_did_not_see():
     for fit in line, rj.gp.condition(rj.gp.RBF(), X, Y, noise_std=1):
         with pytest.raises(rj.InputError, match="the rows that the fit saw"):
             rj.infer.loo(KEY, fit, (X, Y[::-1]))
+
+
+def test_causes_are_whole_clauses():
+    @rj.pytree
+    class Walk(rj.infer.Info):
+        moved: jax.Array
+        remedies: ClassVar = {"stuck": "Only {moved.min:.1%} moved, so lower the step size."}
+
+    assert Walk.judged({"stuck": True}, moved=0.025).status.causes == "Only 2.5% moved"
+
+
+def test_a_check_can_be_waived_after_vmap():
+    infos = jax.vmap(lambda x: rj.infer.Info.judged({"low": x < 1, "high": x > 1}))(jnp.arange(3))
+    assert infos.with_problems(low=False).ok.tolist() == [True, True, False]
