@@ -34,7 +34,7 @@ class Batch:
 
     @staticmethod
     def of(result: "Batch | tuple[jax.Array, jax.Array]") -> "Batch":
-        """What any transform returned, as a `Batch`."""
+        """What any transform returned, as a `Batch`, so that your own training loop takes both."""
         if isinstance(result, Batch):
             return result
         if not isinstance(result, tuple) or len(result) != 2:

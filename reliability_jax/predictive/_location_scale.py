@@ -31,6 +31,7 @@ class LocationScale(Predictive, ABC):
 
     class_count = 0
     is_continuous = True
+    _takes_gaps = True
 
     def _set_checked(
         self, loc: Numbers, scale: Numbers, epistemic_variance: Numbers, **shapes: Numbers

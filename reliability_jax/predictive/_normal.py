@@ -38,8 +38,6 @@ class Normal(LocationScale):
     event_shape: Shape = static(default=())
     _marks: Marks | None = field(default=None, init=False, repr=False)
 
-    _takes_gaps = True
-
     def __init__(
         self,
         loc: Numbers,

@@ -47,10 +47,6 @@ class StudentT(LocationScale):
         set_fields(self, event_shape=checked_event(event_shape, self.loc.shape, 1))
 
     @property
-    def _takes_gaps(self) -> bool:
-        return bool(self.event_shape)
-
-    @property
     def variance(self) -> jax.Array:
         """`scale^2 df / (df - 2)`, and +inf for df <= 2."""
         heavy = self.df <= 2

@@ -176,7 +176,8 @@ def take_rows(predictive: T, rows: slice | Numbers) -> T:
     """
     picks = rows if isinstance(rows, slice | np.ndarray) else jnp.asarray(rows)
     if isinstance(predictive, Boxes | Sets):
-        return cast(T, predictive.take_rows(picks))
+        place = (slice(None),) * (predictive.size.ndim - 1) + (picks,)
+        return cast(T, map_leaves(lambda leaf: leaf[place], predictive))
     if isinstance(predictive, Predictive):
         return cast(T, checked_predictive(predictive).take_rows(picks))
     return map_leaves(lambda leaf: leaf[..., picks], predictive)
