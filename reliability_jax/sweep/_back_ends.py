@@ -20,6 +20,14 @@ class Denied(InputError, PermissionError):
     """A bucket's credentials are missing, or were refused."""
 
 
+class _Bucket(FsspecStore):
+    async def delete(self, key: str) -> None:
+        """Zarr's own reads `run[1]` as a pattern that matches `run1`, and hides S3's refusals."""
+        self._check_writable()
+        with suppress(FileNotFoundError):
+            await self.fs._rm_file(f"{self.path}/{key}")
+
+
 def store_at(address: str) -> FsspecStore:
     """For reading only."""
     scheme, shown = address.partition("://")[0], shown_address(address)
@@ -29,7 +37,7 @@ def store_at(address: str) -> FsspecStore:
     if is_s3:
         options["max_concurrency"] = 1  # else each read first asks for the size
     try:
-        store = FsspecStore.from_url(address, options, read_only=True)
+        store = _Bucket.from_url(address, options, read_only=True)
         if is_s3:
             sync(_close_when_unused(store.fs))
     except ImportError as error:
@@ -41,6 +49,7 @@ def store_at(address: str) -> FsspecStore:
         raise InputError(f"Zarr cannot open the address {shown}: {reason}") from None
     except Exception as error:
         raise_explained(error, "reach", address)
+    store.path = store.path.rstrip("/")  # gcsfs keeps a last slash, and Zarr then lists nothing
     # A listing that is remembered would hide what others have written since.
     getattr(store.fs, "sync_fs", store.fs).dircache.use_listings_cache = False
     return store

@@ -48,6 +48,10 @@ class Files(WrapperStore[Store]):
         other._store = store
         return other
 
+    def with_read_only(self, read_only: bool = False) -> Self:
+        """The same files. Zarr 3.1.3 gives its wrappers no such method."""
+        return self._with_store(self._store.with_read_only(read_only))
+
     def __str__(self) -> str:
         return shown_address(self.address)
 

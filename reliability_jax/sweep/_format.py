@@ -5,6 +5,7 @@ write those of its files that differ.
 """
 
 import warnings
+from contextlib import suppress
 from importlib.metadata import version
 from typing import Any
 
@@ -43,6 +44,16 @@ def check_names(plan: Plan, found: dict[str, Variable]) -> None:
     for name in [*found, *plan.coords()]:
         if name in (FINISHED, METADATA) or name.startswith(("__", ".")) or {*name} & {*"/\\ "}:
             raise InputError(f"a store cannot hold an axis or a result named {name!r}")
+
+
+def check_case(files: Files, plan: Plan, found: dict[str, Variable]) -> None:
+    """Most disks of macOS and Windows would keep `x` and `X` in one folder. It needs a claim."""
+    names = [*found, *plan.coords(), FINISHED]
+    folded = [name.casefold() for name in names]
+    alike = [name for name in names if folded.count(name.casefold()) > 1]
+    with suppress(FileNotFoundError):
+        if alike and (root := files.folder) and (root / FINISHED).samefile(root / FINISHED.upper()):
+            raise InputError(f"the disk of {files} ignores case: rename one of {sorted(alike)}")
 
 
 class Layout:
@@ -115,7 +126,7 @@ class Layout:
         dtype: Any,
         fill: Any,
         packed: bool = False,
-    ) -> zarr.Array[Any]:
+    ) -> "zarr.Array[Any]":  # not generic in Zarr 3.1.3
         return self._group.create_array(
             name,
             shape=shape,

@@ -101,8 +101,8 @@ class Lease:
             f"{FINISHED}/{n}" for n in self._files.names_in(FINISHED) if n.startswith("writer-")
         )
         names = {key.removesuffix(".json") for key in keys if key.endswith(".json")}
-        if self._name not in names and not self.is_held():
-            raise self.lost()
+        if self._name not in names:
+            raise _unlisted(self._files) if self.is_held() else self.lost()
         return names - {self._name}
 
 
@@ -127,9 +127,6 @@ class _Rival:
         """Take its claim away."""
         self._files.remove(f"{self._name}.json")
         self._files.remove(f"{self._name}.pulse")
-        if self._files.read(f"{self._name}.json") is not None:  # s3fs keeps a refusal to itself
-            claim = self._files.shown(f"{self._name}.json")
-            raise PermissionError(f"could not remove {claim}: a writer needs the right to delete")
 
     def is_alive(self) -> bool | None:
         """None while it is too soon to say."""
@@ -183,6 +180,13 @@ def _file_lock(files: Files) -> Iterator[None]:
         except OSError:
             pass
         yield
+
+
+def _unlisted(files: Files) -> OSError:
+    return OSError(
+        f"a listing of {files} lacks a file that was just written, so a sweep could see neither "
+        "other writers nor finished work. Look for a doubled slash, or a mount's cache"
+    )
 
 
 def _busy(files: Files, who: str = "") -> BlockingIOError:

@@ -29,6 +29,7 @@ def opened(
         _check(files, header or required_header(files), call, check_fingerprint)
     files = files.with_read_only(False)
     with Lease(files) as lease:
+        _format.check_case(files, plan, found)
         if header := read_header(files):  # another writer may have come and gone
             _check(files, header, call, check_fingerprint)
             tile = header.tile_shape
@@ -55,6 +56,10 @@ def _check(files: Files, header: Header, call: Call, check_fingerprint: bool) ->
         of_an_axis = found.startswith(tuple(f"{axis_entry(name)} " for name in call.plan.labels))
         hint = ". Values can only be appended, and must be of the same type" * of_an_axis
         raise InputError(f"{refusal}: {found}{hint}")
+    for dim, side in zip(header.sizes, header.tile_shape, strict=True):
+        if dim in call.plan.static_dims and min(side, call.plan.sizes[dim]) > 1:
+            # A tile must lie within one program.
+            raise InputError(f"{refusal}: {axis_entry(dim)} was traced, and is static here")
     if (call.plan.repeats or 0) < (record["repeats"] or 0):
         raise InputError(f"{refusal}: it has {record['repeats']} repeats, which can only grow")
     for name, digest in call.fingerprint(before).items() if check_fingerprint else ():

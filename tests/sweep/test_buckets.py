@@ -14,6 +14,7 @@ import xarray as xr
 
 import reliability_jax as rj
 from reliability_jax.sweep._executor import Executor
+from reliability_jax.sweep._files import Files
 
 
 def draw(link, a, key):
@@ -44,6 +45,31 @@ def test_a_write_that_fails_loses_nothing_and_the_store_grows(bucket, reduce):
     xr.testing.assert_allclose(run(store, **call), run(**call), 1e-12)
     with xr.open_zarr(store, storage_options={"skip_instance_cache": True}) as plain:
         assert plain["a"].values.tolist() == call["a"]
+
+
+def test_brackets_in_an_address_are_no_pattern(bucket):
+    odd, neighbour = bucket.address("run[1]"), bucket.address("run1")
+    run(odd), run(neighbour)
+    Files.at(odd).with_read_only(False).write("x/c/0/0/0", b"torn")
+    with pytest.warns(RuntimeWarning, match="1 damaged part"):
+        xr.testing.assert_identical(run(odd), run())
+    np.testing.assert_array_equal(rj.sweep.load(neighbour)["x"], run()["x"])
+
+
+@pytest.mark.usefixtures("no_computing")
+def test_a_place_whose_listings_miss_files_is_refused(bucket):
+    with pytest.raises(OSError, match="doubled slash"):
+        run(bucket.address("/s"))
+
+
+def test_a_last_slash_that_the_back_end_keeps_hides_no_file(bucket, monkeypatch):
+    def as_gcsfs(url, parse=fsspec.url_to_fs, **options):
+        return parse(url, **options)[0], url.removeprefix("s3://")
+
+    monkeypatch.setattr(fsspec, "url_to_fs", as_gcsfs)
+    files = Files.at(bucket.address("s/")).with_read_only(False)
+    files.write("finished/c/0", b"1")
+    assert files.keys_under("finished") == {"finished/c/0"}
 
 
 @pytest.mark.usefixtures("no_computing")

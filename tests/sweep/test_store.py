@@ -1,6 +1,7 @@
 import errno
 import itertools
 import json
+import os
 import pickle
 import re
 import shutil
@@ -148,6 +149,30 @@ def test_growth_holds_every_program_to_its_fingerprint(store):
     assert rj.sweep.load(store)["n"].values.tolist() == ["1", "2", "None"]
     with pytest.raises(ValueError, match="the function differs"):
         grow([1, 2, None, 4], shifted=[None])
+
+
+def test_an_axis_that_was_traced_cannot_turn_static(store):
+    rj.sweep.grid(lambda a: a, {"a": [1, 2]}, store=store)
+    before = contents(store)
+    with pytest.raises(ValueError, match="axis 'a' was traced, and is static here"):
+        rj.sweep.grid(
+            lambda a: a, {"a": [1, 2, 3]}, static="a", store=store, check_fingerprint=False
+        )
+    assert contents(store) == before
+
+
+def test_names_that_differ_only_in_case_need_a_disk_that_tells_them_apart(tmp_path, monkeypatch):
+    def both(store):
+        return rj.sweep.grid(lambda a: {"x": a, "X": -a}, {"a": [1]}, store=store)
+
+    if not Path(str(tmp_path).upper()).exists():
+        assert both(tmp_path / "apart")["X"].values.tolist() == [-1]
+    stat = os.stat
+    monkeypatch.setattr(
+        os, "stat", lambda path, **o: stat(str(path).replace("FINISHED", "finished"), **o)
+    )
+    with pytest.raises(ValueError, match=r"ignores case: rename one of \['X', 'x'\]"):
+        both(tmp_path / "folded")
 
 
 def test_growth_that_is_stopped_at_any_write_leaves_a_store_that_reads_and_grows(
