@@ -102,8 +102,11 @@ def difference(
     """The first entry on which two descriptions disagree, in words: ours as `shown` has it."""
     for name in there | here:
         if _decisive(there.get(name, "")) != _decisive(here.get(name, "")):
-            ours = (shown or here).get(name, "absent")
-            return f"{name} was {there.get(name, 'absent')}, and is {ours} here"
+            both = there.get(name, "absent"), (shown or here).get(name, "absent")
+            plain = [_AXIS_DIGEST.sub("", entry).rstrip() for entry in both]
+            # The digests help only where the few values that are shown agree.
+            theirs, ours = both if plain[0] == plain[1] else plain
+            return f"{name} was {theirs}, and is {ours} here"
     return None
 
 

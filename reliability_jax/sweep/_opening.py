@@ -14,6 +14,11 @@ from reliability_jax.sweep._store import Store, read_journal
 from reliability_jax.sweep._tiles import Backlog, tile_shape
 from reliability_jax.sweep._writer import Writer
 
+_HOW_TO_GROW = (
+    ". Values can only be appended, and must be of the same type: give the stored ones first, in "
+    "their order, and put the result in order with its `sortby`"
+)
+
 
 @contextmanager
 def opened(
@@ -54,8 +59,7 @@ def _check(files: Files, header: Header, call: Call, check_fingerprint: bool) ->
     there = record["call"] | {k: v for k, v in addable.items() if k not in record["call"]}
     if found := difference(there, here, shown=call.description(call.plan)):
         of_an_axis = found.startswith(tuple(f"{axis_entry(name)} " for name in call.plan.labels))
-        hint = ". Values can only be appended, and must be of the same type" * of_an_axis
-        raise InputError(f"{refusal}: {found}{hint}")
+        raise InputError(f"{refusal}: {found}{_HOW_TO_GROW * of_an_axis}")
     for dim, side in zip(header.sizes, header.tile_shape, strict=True):
         if dim in call.plan.static_dims and min(side, call.plan.sizes[dim]) > 1:
             # A tile must lie within one program.

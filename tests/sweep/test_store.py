@@ -151,6 +151,12 @@ def test_growth_holds_every_program_to_its_fingerprint(store):
         grow([1, 2, None, 4], shifted=[None])
 
 
+def test_a_value_that_is_inserted_is_refused_with_the_remedy(store):
+    rj.sweep.grid(lambda a: a, {"a": [1, 3]}, store=store)
+    with pytest.raises(ValueError, match=r"was \[1, 3\], and is \[1, 2, 3\] here.*sortby"):
+        rj.sweep.grid(lambda a: a, {"a": [1, 2, 3]}, store=store)
+
+
 def test_an_axis_that_was_traced_cannot_turn_static(store):
     rj.sweep.grid(lambda a: a, {"a": [1, 2]}, store=store)
     before = contents(store)
