@@ -4,7 +4,6 @@ import math
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 
 from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
@@ -13,7 +12,6 @@ from reliability_jax._numerics.extended import safe_sqrt
 from reliability_jax._numerics.linalg import lower_solve
 from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.rows import checked_labels, shape_with_targets
-from reliability_jax._numerics.typed import map_leaves
 
 
 @pytree
@@ -58,10 +56,6 @@ class Boxes(Intervals):
         shape_with_targets(self.lower.shape[:-1], as_array(y).shape, self.lower.shape[-1:])
         return super().contains(y).all(axis=-1)
 
-    def take_rows(self, rows: slice | jax.Array | np.ndarray) -> "Boxes":
-        """What `rj.take_rows` gives."""
-        return Boxes(self.lower[..., rows, :], self.upper[..., rows, :])
-
 
 @pytree
 class Ellipsoids(Boxes):
@@ -97,11 +91,6 @@ class Ellipsoids(Boxes):
         slack = 1 + 8 * float(jnp.finfo(y.dtype).eps)
         return distance <= jnp.broadcast_to(self.radius, rows) * slack
 
-    def take_rows(self, rows: slice | jax.Array | np.ndarray) -> "Ellipsoids":
-        """What `rj.take_rows` gives."""
-        place = (slice(None),) * (self.radius.ndim - 1) + (rows,)
-        return map_leaves(lambda leaf: leaf[place], self)
-
 
 def mahalanobis(y: jax.Array, centre: jax.Array, factor: jax.Array) -> jax.Array:
     """|factor^-1 (y - centre)|, where the others broadcast to the leading axes of `y`."""
@@ -127,10 +116,6 @@ class Sets:
 
     members: jax.Array
     size: jax.Array
-
-    def take_rows(self, rows: slice | jax.Array | np.ndarray) -> "Sets":
-        """What `rj.take_rows` gives."""
-        return Sets(self.members[..., rows, :], self.size[..., rows])
 
     def contains(self, y: Numbers) -> jax.Array:
         """Whether each row's set holds its label, as booleans."""
