@@ -80,8 +80,9 @@ class Likelihood:
     def information(self, out: jax.Array, noise: Noise, y: jax.Array) -> Information:
         """One row's curvature in its outputs `out`, for `laplace`: `(outputs, outputs)`.
 
-        By default it is the Fisher information, summed over the predictive's quantiles; or for
-        classes and counts, the Hessian of `-log_prob` at `y`. It must have no negative eigenvalue.
+        By default it is the Fisher information, E[s s'] for the slope s of `log_prob`, summed over
+        the predictive's classes or quantiles. For counts, and for classes with a `log_prob` of your
+        own, it is the Hessian of `-log_prob` at `y`. It must have no negative eigenvalue.
         A pair (d, u) stands for diag(d) - u u', where u is 0, or is d and sums to 1.
         """
 
@@ -89,6 +90,12 @@ class Likelihood:
             return -self.log_prob(out[None], noise, y[None])[0]
 
         one = self.predictive(out[None], noise)
+        scores_at = jax.vmap(jax.grad(loss), (None, 0))
+        # A `log_prob` of one's own may weigh the rows, and s s' would square those weights.
+        if one.class_count and not one.event_shape and type(self).log_prob is Likelihood.log_prob:
+            probs = one.probs[0][:, None]
+            scores = jnp.where(probs == 0, 0, scores_at(out, jnp.arange(one.class_count)))
+            return matmul(scores.T, probs * scores)
         if not one.is_continuous:
             return jnp.asarray(jax.hessian(loss)(out, y))
         # The Hessian would be 0 for a density with a kink, and negative in a heavy tail.
@@ -99,7 +106,6 @@ class Likelihood:
         nodes = jnp.asarray(_NODES, out.dtype)
         weights = jax.nn.softmax(-(nodes**2) / 2)[:, None]
         targets = jax.vmap(lambda q: one.quantile(q)[0])(ndtr(nodes))
-        scores_at = jax.vmap(jax.grad(loss), (None, 0))
         if not one.event_shape:
             scores = scores_at(out, targets)
             return matmul(scores.T, weights * scores)

@@ -131,3 +131,38 @@ def test_class_log_probs_of_many_draws_are_each_draws_own(soft):
     found = jax.jit(losses)(out, np.eye(10, dtype=np.float32)[y] if soft else y)
     wanted = np.log(np.exp(np.float64(out)).sum(axis=-1)) - out[:, np.arange(500), y]
     np.testing.assert_allclose(found, wanted, 0, 64 * np.finfo(np.float32).eps)
+
+
+@rj.pytree
+class NoisyLabels(bnn.Likelihood):
+    def predictive(self, out, noise):
+        return rj.Categorical(probs=0.7 * jax.nn.softmax(out) + 0.1)
+
+
+def test_classes_that_are_no_softmax_get_their_fisher_information():
+    # Where a label contradicts the outputs, the Hessian of this loss has a negative eigenvalue.
+    out = np.array([6.0, 0.0, -1.0])
+    soft = np.exp(out) / np.exp(out).sum()
+    slopes = 0.7 * (np.diag(soft) - np.outer(soft, soft))
+    wanted = slopes.T @ (slopes / (0.7 * soft + 0.1)[:, None])
+    found = jax.jit(NoisyLabels().information)(out, None, jnp.array(1))
+    np.testing.assert_allclose(found, wanted, 1e-10)
+    with jax.enable_x64(False):
+        problem = bnn.mlp(3, ()), NoisyLabels(), 20 * X, np.digitize(Y, [-0.5, 0.5])
+        assert bnn.laplace(KEY, *problem, epochs=0, tune_prior=False)[0].ok
+
+
+def test_a_class_that_cannot_occur_adds_no_curvature_and_weights_count_once():
+    @rj.pytree
+    class Barred(bnn.Likelihood):
+        def predictive(self, out, noise):
+            return rj.Categorical(probs=jnp.pad(jax.nn.softmax(out), [(0, 0), (0, 1)]))
+
+    @rj.pytree
+    class Weighted(Softmax):
+        def log_prob(self, out, noise, y):
+            return 3 * self.predictive(out, noise).log_prob(y)
+
+    for likelihood, weight in (Barred(), 1), (Weighted(), 3):
+        found = jax.jit(likelihood.information)(jnp.zeros(2), None, jnp.array(0))
+        np.testing.assert_allclose(found, weight * np.array([[1, -1], [-1, 1]]) / 4, 1e-10)
