@@ -53,13 +53,18 @@ def scores(predictive: Any, split: Split, ok: jax.Array) -> jax.Array:
     return jnp.array([rmse * split.unit, nll + jnp.log(split.unit), inside.mean(), ~ok.all()])
 
 
+def before_last_fifth(rows: int) -> NDArray[np.bool_]:
+    """The training rows that are not held out for validation."""
+    return np.arange(rows) < rows - rows // 5
+
+
 def one_fit(
     method: Method, epochs: int, key: jax.Array, split: Split, setting: Any, mask: Any
 ) -> tuple[jax.Array, jax.Array]:
     """For each noise factor: the NLL on the training rows' last fifth, and the test scores."""
     (fit_key, draw_key), held = jax.random.split(key), len(split.y) // 5
     if method.held_out_noise:
-        mask = np.arange(len(split.y)) < len(split.y) - held
+        mask = before_last_fifth(len(split.y))
     fitted, info = method.fit(fit_key, split.x, split.y, mask=mask, epochs=epochs, **setting)
     if method.held_out_noise:
         fitted = fitted.tune_noise(draw_key, split.x[-held:], split.y[-held:])
@@ -80,7 +85,7 @@ def one_fit(
 def run_networks(method: Method, data: Split, key: jax.Array, fewer: int) -> NDArray[Any]:
     """Choose each split's settings on a fifth of its training rows, then refit on all of them."""
     count, rows = data.y.shape
-    keys, shown = jax.random.split(key, count), np.arange(rows) < rows - rows // 5
+    keys, shown = jax.random.split(key, count), before_last_fifth(rows)
     table = {k: np.array([setting[k] for setting in method.settings]) for k in method.settings[0]}
     best, results = np.full(count, np.inf), np.full((count, 4), np.nan)
     for epochs in (-(-epochs // fewer) for epochs in method.epochs):
