@@ -2,26 +2,29 @@
 
 import copy
 import inspect
+import sys
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
-from functools import cache, partial
+from functools import cache, partial, wraps
 from typing import Any
 
 import jax
 from jax.tree_util import Partial
 
 from reliability_jax._errors import InputError
-from reliability_jax._numerics.typed import PyTree
+from reliability_jax._numerics.typed import PyTree, map_leaves
 from reliability_jax.bnn._inputs import Inputs, row_count
 from reliability_jax.bnn._network import Key, Network, Tap
 
-_FLAGS = "train", "training", "is_training", "deterministic"
+# What Flax and Equinox call the switch of a layer with dropout or batch statistics.
+_SWITCHES = "deterministic", "use_running_average", "inference"
 
 
 def from_flax(
     module: Any, rebuild: Callable[[jax.Array], Any] | None = None
 ) -> tuple[Network, PyTree]:
-    """A network, and the module's own weights to give as `params=`. The module is left as it is.
+    """A network, and the module's own weights to give as `params=`. Both are copies.
 
     It is called as `module(x)` on a batch, with any of `tap=`, `train=`, `training=`,
     `is_training=` and `deterministic=` that it takes. Its `Dropout` and `BatchNorm` layers are
@@ -56,7 +59,9 @@ def from_flax(
 
     if not isinstance(module, nnx.Module):
         raise TypeError(f"module must be a Flax module, not {type(module).__name__}")
-    graph, params, streams, state = nnx.split(module, nnx.Param, nnx.RngState, ...)
+    graph, *parts = nnx.split(module, nnx.Param, nnx.RngState, ...)
+    # The parts share the module's variables, which further training would change in place.
+    params, streams, state = _copied(parts)
     fresh = None if rebuild is None else _Static((_flax_params, rebuild))
     apply = Partial(_apply_flax, _Static(graph), streams)
     return Network(Partial(_init, fresh, params, state), apply), params
@@ -69,7 +74,8 @@ def from_equinox(
 
     It is called on one row at a time, under `jax.vmap`: as `module(x)`, or as
     `module(x, state) -> (out, state)`, with `key=` if it takes that. The axis has the name that its
-    `BatchNorm` layers use, or "batch" if they have none or several. It has no taps.
+    `BatchNorm` layers use, or "batch" if they have none or several. Those and its `Dropout` layers
+    are switched apart, whatever it tells them. It has no taps.
 
     Args:
         module: An `equinox.Module`, trained or not.
@@ -101,25 +107,33 @@ def from_equinox(
     return Network(Partial(_init, fresh, params, state), apply), params
 
 
-def ready_for_statistics(network: Network, params: PyTree, state: PyTree) -> PyTree:
-    """`state`, such that a batch in training adds its own statistics to a plain running mean.
+def ready_for_statistics(params: PyTree, state: PyTree) -> PyTree:
+    """`state`, such that its floats are plain running means, which each batch in training moves.
 
     Equinox's "ema" norms use the running statistics in training, but for the first batch. Its
-    "batch" norms divide theirs by a share that tends to 1 with their count of batches.
+    "batch" norms divide theirs by a share that tends to 1 with their count of batches. They are
+    found in `params`, so a network that wraps Equinox by hand is served too.
     """
-    if getattr(network.apply, "func", None) is not _apply_equinox or state is None:
+    if (equinox := sys.modules.get("equinox")) is None:
         return state
-    import equinox
 
-    constants, arrays = network.apply.args  # type: ignore[attr-defined]
-    for norm in _equinox_layers(_equinox_module(constants, arrays, params), equinox.nn.BatchNorm):
-        if norm.mode == "ema":
-            index, value = norm.ema_first_time_index, 1
-        else:
-            index, value = norm.batch_counter, 2**30
-        state = jax.tree.map(lambda leaf: leaf, state)  # a state can be set only once
-        state = state.set(index, jax.numpy.full_like(state.get(index), value))
-    return state
+    def is_state(node: Any) -> bool:
+        return isinstance(node, equinox.nn.State)
+
+    def ready(own: Any) -> PyTree:
+        for norm in _equinox_layers(params, equinox.nn.BatchNorm):
+            is_ema = norm.mode == "ema"
+            index, value = (norm.ema_first_time_index, 1) if is_ema else (norm.batch_counter, 2**30)
+            with suppress(KeyError):  # the norm belongs to another module's state
+                own = _copied(own).set(index, jax.numpy.full_like(own.get(index), value))
+        return own
+
+    return jax.tree.map(lambda own: ready(own) if is_state(own) else own, state, is_leaf=is_state)
+
+
+def _copied(tree: PyTree) -> PyTree:
+    """The same arrays in new containers."""
+    return map_leaves(lambda leaf: leaf, tree)
 
 
 @jax.tree_util.register_static
@@ -173,7 +187,7 @@ def _takes(module: Any, name: str) -> bool:
 def _offered(module: Any, key: Key, train: bool, tap: Tap | None) -> dict[str, object]:
     """The keywords that a Flax module takes."""
     on = train or key is not None
-    flags = dict(zip(_FLAGS, (on, on, on, key is None), strict=True))
+    flags = {"train": on, "training": on, "is_training": on, "deterministic": key is None}
     offered = flags | {"tap": tap or (lambda _, h: h)}
     return {name: own for name, own in offered.items() if _takes(module, name)}
 
@@ -184,13 +198,21 @@ def _switches(layer: Any, key: Key, train: bool) -> dict[str, bool]:
     return {name: on for name, on in both.items() if hasattr(layer, name) and _takes(layer, name)}
 
 
+def _deafen(layer: Any) -> None:
+    """Make a layer follow its own switches, whatever its caller says.
+
+    A caller that asked for training would otherwise have each new row normalised by itself alone.
+    """
+    kind: type = type(layer)
+    object.__setattr__(layer, "__class__", _deaf(kind))
+
+
 @cache
 def _deaf(kind: type) -> type:
-    """An NNX layer that follows its own switches, whatever its caller says."""
-
+    @wraps(kind.__call__)
     def call(layer: Any, *arguments: object, **options: object) -> PyTree:
         given = inspect.signature(kind.__call__).bind(layer, *arguments, **options)
-        for name in "deterministic", "use_running_average":
+        for name in _SWITCHES:
             if name in given.arguments and hasattr(layer, name):
                 given.arguments[name] = getattr(layer, name)
         return kind.__call__(*given.args, **given.kwargs)
@@ -224,15 +246,13 @@ def _apply_flax(
     module.set_attributes(
         deterministic=key is None, use_running_average=not train, raise_if_not_found=False
     )
-    offered = _offered(module, key, train, tap)
     for _, layer in nnx.iter_graph(module):
         if isinstance(layer, nnx.BatchNorm):
             layer.axis_name = None
         is_layer = isinstance(layer, nnx.Module) and callable(layer) and layer is not module
-        if is_layer and offered.keys() & _FLAGS and _switches(layer, key, train):
-            kind: type = type(layer)
-            object.__setattr__(layer, "__class__", _deaf(kind))
-    out = module(x, **offered)
+        if is_layer and _switches(layer, key, train):
+            _deafen(layer)
+    out = module(x, **_offered(module, key, train, tap))
     return out, nnx.split(module, nnx.Param, nnx.RngState, ...)[3]
 
 
@@ -293,12 +313,6 @@ def _call_linen(
         return call(rngs, x, **_offered(module, key, train, tap))
 
 
-def _equinox_module(constants: _Static, arrays: PyTree, params: PyTree) -> PyTree:
-    import equinox
-
-    return equinox.combine(params, arrays, jax.tree.unflatten(*constants.value[:2]))
-
-
 def _apply_equinox(
     constants: _Static,
     arrays: PyTree,
@@ -312,17 +326,21 @@ def _apply_equinox(
 ) -> tuple[jax.Array, PyTree]:
     import equinox
 
-    axis = constants.value[2]
+    structure, leaves, axis = constants.value
     kinds = equinox.nn.Dropout, equinox.nn.BatchNorm
 
     def switched(node: Any) -> PyTree:
-        if isinstance(node, equinox.nn.BatchNorm):
-            node = copy.copy(node)
-            object.__setattr__(node, "axis_name", axis)
+        if not isinstance(node, kinds):
+            return node
         is_dropout = isinstance(node, equinox.nn.Dropout)
-        return equinox.nn.inference_mode(node, key is None) if is_dropout else node
+        node = copy.copy(equinox.nn.inference_mode(node, key is None if is_dropout else not train))
+        if not is_dropout:
+            object.__setattr__(node, "axis_name", axis)
+        _deafen(node)
+        return node
 
-    module = equinox.nn.inference_mode(_equinox_module(constants, arrays, params), not train)
+    module = equinox.combine(params, arrays, jax.tree.unflatten(structure, leaves))
+    module = equinox.nn.inference_mode(module, not train)
     module = jax.tree.map(switched, module, is_leaf=lambda node: isinstance(node, kinds))
 
     def one(row: Inputs, key: Key) -> tuple[jax.Array, PyTree]:
@@ -330,7 +348,7 @@ def _apply_equinox(
         if state is None:
             return module(row, **options), None
         # A copy, since a state refuses to be read again once a layer has used it.
-        out, moved = module(row, jax.tree.map(lambda leaf: leaf, state), **options)
+        out, moved = module(row, _copied(state), **options)
         return out, moved
 
     keys = None if key is None else jax.random.split(key, row_count(x))

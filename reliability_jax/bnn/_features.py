@@ -13,7 +13,7 @@ from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.bnn._inputs import Inputs, as_inputs, require_finite, take
 from reliability_jax.bnn._last_layer import find_last_layer
 from reliability_jax.bnn._network import Apply, Network
-from reliability_jax.bnn._resnet import require_statistics
+from reliability_jax.bnn._state import require_statistics
 
 
 def features(
@@ -40,10 +40,11 @@ def features(
         >>> rj.bnn.features(network, network.init(jax.random.key(0), x)[0], x).shape
         (5, 20)
     """
-    require_statistics(network, state)
     with jax.ensure_compile_time_eval():
         x = as_inputs("x", x, checks.as_array, stacked=isinstance(x, list))
     require_finite("x", x)
+    if state is None:
+        require_statistics(network, params, x)
     return checked_features(*_features(network, params, state, x, last_layer or ""))
 
 

@@ -102,7 +102,7 @@ def _on_host(problem: Problem, key: jax.Array) -> bool:
 
 
 def _in_turn(problem: Problem, keys: jax.Array) -> bool:
-    return len(keys) > 1 and problem.convolves
+    return len(keys) > 1 and problem.uses("conv_general_dilated")
 
 
 def _compiled_loop(problem: Problem, recipe: Recipe, key: jax.Array, start: Start) -> Trained:

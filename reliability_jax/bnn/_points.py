@@ -114,7 +114,8 @@ def dropout(
         (20, 50)
     """
     problem = checked_problem(network, likelihood, x, y, training, retrain=False)
-    if not _draws_numbers(problem):
+    # Splitting a key, as the adapters do, draws no numbers.
+    if not problem.uses("random_bits", "random_gamma", "rng_bit_generator"):
         raise InputError("the network has no dropout: give it some, as in mlp(..., dropout=0.1)")
     count = checks.checked_count("members", members)
     return without_derivative("bnn.dropout", _fit, key, problem, members=count, dropout=True)
@@ -136,14 +137,6 @@ def _first_step(key: jax.Array, problem: Problem) -> list[jax.Array]:
     apply = problem.in_training(new.tap)
     out, _ = run(apply, weights.params, state, new.x, dropout_key, True)
     return jax.tree.leaves((weights, new.y, new.views, out))
-
-
-def _draws_numbers(problem: Problem) -> bool:
-    """Splitting a key, as the adapters do, draws none."""
-    weights, state = jax.eval_shape(problem.start, jax.random.key(0))
-    arguments = problem.network.apply, weights.params, state, problem.row, jax.random.key(0)
-    used = {step.primitive.name for step in programs.equations(jax.make_jaxpr(of_row)(*arguments))}
-    return bool(used & {"random_bits", "random_gamma", "rng_bit_generator"})
 
 
 def _ignores_keys(problem: Problem, params: PyTree, state: PyTree) -> jax.Array:

@@ -40,13 +40,15 @@ from reliability_jax.bnn._network import (
     Tap,
     at_precision,
     checked_precision,
+    of_row,
     outputs,
     run,
     tapped,
 )
 from reliability_jax.bnn._noise import first_noise, likeliest_noise, streamed_noise
-from reliability_jax.bnn._resnet import as_transformed, require_statistics
-from reliability_jax.bnn._sources import is_pair
+from reliability_jax.bnn._resnet import as_transformed
+from reliability_jax.bnn._sources import Stream, is_pair
+from reliability_jax.bnn._state import require_statistics
 from reliability_jax.joint import LogJoint
 
 P = ParamSpec("P")
@@ -194,17 +196,22 @@ class Problem:
         """Whether the key picks each batch's rows."""
         return not self._stream and self.steps > 1
 
+    def repeats_batches(self) -> bool:
+        """Whether every epoch is the same, as from a loader that does not shuffle. It reads one."""
+        source = self._stream and self._stream.opened()
+        return isinstance(source, Stream) and source.repeats()
+
     @property
     def batch_scale(self) -> float:
         """From a batch's sum to all rows'. A row of a stream's short batch counts as any other."""
         return self.steps if self._stream else self.data.count / self.batch_size
 
-    @property
-    def convolves(self) -> bool:
-        """Whether the network has a convolution."""
-        given = self.network, self.data.example[0], self.params, self.state
-        steps = programs.equations(jax.make_jaxpr(_first_outputs)(*given))
-        return any(step.primitive is jax.lax.conv_general_dilated_p for step in steps)
+    def uses(self, *primitives: str) -> bool:
+        """Whether the network runs any of these operations of JAX's, with its dropout on."""
+        key, x = jax.random.key(0), self.data.example[0]
+        start = jax.eval_shape(_start, self.network, key, x, self.params, self.state)
+        program = jax.make_jaxpr(of_row)(self.network.apply, *start, self.row, key)
+        return any(step.primitive.name in primitives for step in programs.equations(program))
 
     @property
     def needs_host(self) -> bool:
@@ -328,8 +335,13 @@ def checked_problem(
     """By default, given weights train on if `retrain`. `own` are options that the method reads."""
     if unknown := options.keys() - Training.__annotations__.keys():
         raise TypeError(f"unknown options {sorted(unknown)}; see rj.bnn.Training")
-    if not isinstance(network, Network) or not isinstance(likelihood, Likelihood):
-        raise TypeError("expected an rj.bnn.Network, and a likelihood such as rj.bnn.Gaussian()")
+    if not isinstance(network, Network):
+        raise TypeError(
+            f"expected an rj.bnn.Network, not a {type(network).__name__}. For a Flax or Equinox "
+            "module, use network, params = rj.bnn.from_flax(module), or from_equinox"
+        )
+    if not isinstance(likelihood, Likelihood):
+        raise TypeError(f"expected a likelihood such as rj.bnn.Gaussian(), not {likelihood!r}")
     require_pytree(likelihood)
     given: dict[str, Any] = {k: v for k, v in options.items() if v is not None}
     params, state = given.get("params"), given.get("state")
@@ -386,8 +398,8 @@ def checked_problem(
         precision,
         hooks,
     )
-    if params is not None and not problem.epochs:
-        require_statistics(network, state)
+    if params is not None and state is None and not problem.epochs:
+        require_statistics(network, params, data.example[0])
     if problem.transform is not None:
         _probe_transform(problem)
     return problem

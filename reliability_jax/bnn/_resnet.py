@@ -84,12 +84,6 @@ def as_transformed(network: Network, x: jax.Array) -> jax.Array:
     return _unit_pixels(x, checks.float_dtype(x)) if isinstance(network.apply, _Forward) else x
 
 
-def require_statistics(network: Network, state: PyTree) -> None:
-    """For trained weights that are used as they are. Without theirs, the outputs mean nothing."""
-    if state is None and getattr(network.init, "func", None) is _init:
-        raise InputError("a resnet's trained params need their batch statistics too, as state=")
-
-
 class _Convolution(NamedTuple):
     name: str
     side: int

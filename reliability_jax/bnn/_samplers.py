@@ -112,7 +112,8 @@ def sgmcmc(
         chains, warmup, draws, thin, cycles: As in `rj.infer.sgld`.
         step_size: By default, one at which the batches' noise inflates the variance by about a
             tenth along the sharpest direction at the start. SGHMC loses a tenth of its momentum in
-            a step of this size.
+            a step of this size. With thousands of rows it is so small that the default run barely
+            leaves its starts, and both methods then predict as the ensemble of those starts.
         temperature: The posterior is raised to the power 1 / temperature.
 
     Example:

@@ -1,5 +1,6 @@
 """Rows that stay on the host until a batch of them is needed: a stream, or a memory map."""
 
+import operator
 import zlib
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeVar
@@ -73,6 +74,11 @@ class Stream:
         """Of the rows in any order, unless they change from pass to pass, as augmented ones do."""
         first, second = (sum(map(_checksum, self.blocks(epoch))) for epoch in (0, 1))
         return f"in {self.steps} batches, {first if first == second else 'which vary'}"
+
+    def repeats(self) -> bool:
+        """Whether the second epoch has the batches of the first, in their order."""
+        first = list(map(_checksum, self.blocks(0)))
+        return all(map(operator.eq, first, map(_checksum, self.blocks(1))))
 
     def _block(self, name: str, batch: Any) -> Block:
         if not isinstance(batch, tuple | list) or len(batch) != 2:

@@ -8,7 +8,6 @@ import jax
 import jax.numpy as jnp
 from jax import lax
 
-from reliability_jax._numerics import programs
 from reliability_jax._numerics.convolutions import fast_convolutions
 from reliability_jax._numerics.typed import PyTree, jit, map_leaves, vmap
 from reliability_jax.bnn._adapters import ready_for_statistics
@@ -17,6 +16,7 @@ from reliability_jax.bnn._inputs import take
 from reliability_jax.bnn._loops import fold_batches
 from reliability_jax.bnn._network import run
 from reliability_jax.bnn._problem import Problem
+from reliability_jax.bnn._state import floats_of, recorded_from, with_floats
 
 _ROWS = 1024  # enough for a mean to 3% of a unit's spread, even with one value in each row
 _MOST_KEPT = 0.9999  # past this, a part of the state is taken to be no running mean
@@ -30,27 +30,8 @@ class _Means(NamedTuple):
 
 def has_statistics(problem: Problem, params: PyTree, state: PyTree) -> bool:
     """Whether training records anything that depends on the weights."""
-    if not floats_of(state):
-        return False
     x = problem.data.first(problem.batch_size).rows.x
-    moved = partial(run, problem.network.apply, state=state, x=x, key=None, train=True)
-    program = jax.make_jaxpr(lambda params: floats_of(moved(params)[1]))(params)
-    return any(programs.walk(program, [frozenset({"params"})] * len(jax.tree.leaves(params))))
-
-
-def floats_of(state: PyTree) -> list[jax.Array]:
-    """Its leaves of floats. The others are counts, flags and keys."""
-    return list(filter(_is_float, jax.tree.leaves(state)))
-
-
-def with_floats(state: PyTree, floats: list[jax.Array]) -> PyTree:
-    """With these in place of `floats_of(state)`."""
-    new = iter(floats)
-    return jax.tree.map(lambda leaf: next(new) if _is_float(leaf) else leaf, state)
-
-
-def _is_float(leaf: jax.Array) -> bool:
-    return bool(jnp.issubdtype(leaf.dtype, jnp.floating))
+    return "params" in recorded_from(problem.network.apply, params, state, x)
 
 
 def fresh_statistics(
@@ -69,7 +50,7 @@ def fresh_statistics(
     if not floats_of(states):
         return states
     first = params_of(take(draws, 0))
-    states = vmap(partial(ready_for_statistics, problem.network, first))(states)
+    states = vmap(partial(ready_for_statistics, first))(states)
 
     def after(key: jax.Array, batch: Minibatch, params: PyTree, state: PyTree) -> PyTree:
         rows = problem.transformed(jax.random.clone(key), batch.rows, params, state)

@@ -1,6 +1,5 @@
 """SWAG: a Gaussian from the weights that stochastic gradient descent visits."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter
@@ -82,10 +81,10 @@ def swag(
             "swag takes its spread from the batches' noise, and one batch has all the rows: lower "
             "batch_size"
         )
-    if y is None and isinstance(x, Sequence) and problem.transform is None:
+    if problem.transform is None and problem.repeats_batches():
         raise InputError(
-            "swag takes its spread from the batches' noise, and a list repeats the same batches in "
-            "each epoch: give arrays, a loader that shuffles, or a random transform"
+            "swag takes its spread from the batches' noise, and x repeats the same batches in each "
+            "epoch: give arrays, a loader that shuffles, or a random transform"
         )
     if checks.checked_count("members", members) > 1 and not members_differ(problem):
         raise InputError("the members would all be the same: leave out params=, or give arrays")

@@ -11,6 +11,7 @@ from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.pytree import pytree, static
 from reliability_jax._numerics.typed import PyTree, map_leaves
+from reliability_jax.bnn._adapters import ready_for_statistics
 from reliability_jax.bnn._data import Data, Minibatch
 from reliability_jax.bnn._fitted import Draw, Drawer, Fitted
 from reliability_jax.bnn._inputs import Inputs
@@ -18,7 +19,8 @@ from reliability_jax.bnn._likelihoods import Likelihood
 from reliability_jax.bnn._loops import train
 from reliability_jax.bnn._network import Network, outputs, run
 from reliability_jax.bnn._problem import Problem, Training, Weights, checked_problem, compiled
-from reliability_jax.bnn._statistics import floats_of, fresh_statistics, has_statistics, with_floats
+from reliability_jax.bnn._state import floats_of, with_floats
+from reliability_jax.bnn._statistics import fresh_statistics, has_statistics
 from reliability_jax.bnn._training import (
     Recipe,
     TrainingInfo,
@@ -78,7 +80,8 @@ class MeanField(Fitted):
             state = self.state
             if self._statistics is not None:
                 key, unravel = self._fixed_key(number % _FIXED), ravel_pytree(floats_of(state))[1]
-                state = with_floats(state, unravel(self._statistics[number % _FIXED]))
+                own = unravel(self._statistics[number % _FIXED])
+                state = with_floats(ready_for_statistics(self.params, state), own)
             weights, log_density = self._drawn(key)
             return Draw(weights, outputs(self._apply, weights.params, state, x), log_density)
 

@@ -66,6 +66,10 @@ def corruption_scores(
         array([[0. , 0.5, 0.5, 0.5, 0.5]], dtype=float32)
     """
     named = dict(models) if isinstance(models, Mapping) else {"": models}
+    if not all(map(callable, named.values())):
+        raise InputError(
+            "a model must be a function of images: for a fit, partial(fit.predict, key)"
+        )
     lone = isinstance(corruptions, str) or callable(corruptions)
     chosen: list[Any] = [corruptions] if lone else list(corruptions)
     names = [own if isinstance(own, str) else getattr(own, "__name__", "") for own in chosen]

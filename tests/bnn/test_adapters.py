@@ -158,16 +158,16 @@ def equinox_named(first, second):
             ]
             self.head, self.dropout = eqx.nn.Linear(4, 1, key=key), eqx.nn.Dropout(0.05)
 
-        def __call__(self, x, state, key):
-            one, state = self.norms[0](x["a"], state)
+        def __call__(self, x, state, key, inference=False):
+            one, state = self.norms[0](x["a"], state, inference=inference)
             other, state = self.norms[1](x["a"], state)
             x = (one + other) / 2
-            return self.head(self.dropout(x, key=key)), state
+            return self.head(self.dropout(x, key=key, inference=inference)), state
 
     return bnn.from_equinox(*eqx.nn.make_with_state(Named)(KEY), rebuild=Named)[0]
 
 
-def nnx_told():
+def nnx_told(flag_is_known=True):
     nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
 
     class Told(nnx.Module):
@@ -180,7 +180,12 @@ def nnx_told():
             x = self.norm(x["a"], not train)
             return self.head(self.dropout(x, deterministic=not train))
 
-    return bnn.from_flax(Told(KEY), Told)[0]
+    class Unknown(Told):
+        def __call__(self, x, is_learning=True):
+            return super().__call__(x, is_learning)
+
+    kind = Told if flag_is_known else Unknown
+    return bnn.from_flax(kind(KEY), kind)[0]
 
 
 def linen_named():
@@ -211,6 +216,7 @@ AWKWARD = {
     "one name": lambda: equinox_named("rows", "rows"),
     "two names": lambda: equinox_named("rows", ("devices", "batch")),
     "nnx": nnx_told,
+    "nnx, with a flag of another name": lambda: nnx_told(False),
     "linen": linen_named,
 }
 
@@ -301,7 +307,9 @@ def two_norms_in_equinox(mode):
 
 @pytest.mark.parametrize("library", ["nnx", "ema", "batch"])
 def test_a_draws_statistics_are_its_own_at_the_libraries_default_momentum(library):
-    network = two_norms_in_nnx() if library == "nnx" else two_norms_in_equinox(library)
+    adapted = two_norms_in_nnx() if library == "nnx" else two_norms_in_equinox(library)
+    # Wrapped by hand, so that nothing can rest on knowing the adapter.
+    network = bnn.Network(adapted.init, lambda *given, **options: adapted.apply(*given, **options))
     x = 3 + 2 * X
     problem = checked_problem(network, bnn.Gaussian(1.0), x, x[:, 0], {}, retrain=True)
     params, start = network.init(KEY, x)
@@ -314,3 +322,41 @@ def test_a_draws_statistics_are_its_own_at_the_libraries_default_momentum(librar
     found = network.apply(params, fresh, x, key=None, train=False)[0]
     # Taking the start out divides float32's rounding by 1 - 0.99, in each of two layers.
     np.testing.assert_allclose(found, wanted, atol=2 * 64 * 100 * np.finfo(np.float32).eps)
+
+
+def test_a_mean_field_draw_reads_its_statistics_whatever_equinoxs_count_of_batches():
+    layers = [eqx.nn.Linear(4, 1, key=KEY), eqx.nn.BatchNorm(1, "b", 0.0, False, mode="batch")]
+    network, _ = bnn.from_equinox(*eqx.nn.make_with_state(eqx.nn.Sequential)(layers))
+    fitted, _ = bnn.vi(KEY, network, bnn.Gaussian(1.0), X, Y, epochs=20)
+    # The network ends in a norm, so each draw standardises the training rows.
+    outputs = fitted.predict(KEY, X, draws=3).members.mean
+    within = 64 * 100 * np.finfo(np.float32).eps
+    np.testing.assert_allclose([outputs.mean(1), outputs.std(1) - 1], 0, atol=within)
+
+
+@pytest.mark.parametrize("name", ["one name", "nnx", "linen"])
+def test_trained_weights_are_refused_beside_statistics_that_have_seen_no_data(name):
+    network, x = AWKWARD[name](), {"a": X}
+    params, state = network.init(KEY, x)
+
+    def fit(params, **options):
+        return bnn.laplace(KEY, network, bnn.Gaussian(1.0), x, Y, params=params, **options)[0].ok
+
+    for call in fit, jax.jit(fit), lambda params: bnn.features(network, params, x):
+        with pytest.raises(rj.InputError, match="need their batch statistics"):
+            call(params)
+    jax.eval_shape(partial(fit, tune_prior=False), params, state=state)
+
+
+def test_further_training_of_a_flax_module_leaves_its_adapted_weights_alone():
+    nnx = pytest.importorskip("flax.nnx", exc_type=ImportError)
+    module = nnx.BatchNorm(4, rngs=nnx.Rngs(0))
+    network, params = bnn.from_flax(module)
+    module(X)
+    module.bias[...] += 1
+    np.testing.assert_array_equal([params["bias"][...], network.init(KEY, X)[1]["mean"][...]], 0)
+
+
+def test_a_module_in_place_of_a_network_is_sent_to_its_adapter():
+    with pytest.raises(TypeError, match="from_equinox"):
+        bnn.single(KEY, eqx.nn.Linear(4, 1, key=KEY), bnn.Gaussian(), X, Y)

@@ -110,8 +110,18 @@ def test_a_weight_that_a_norm_cancels_moves_no_prediction(method, tmp_path):
 
 
 def test_swag_refuses_batches_that_never_change():
-    with pytest.raises(rj.InputError, match="a list repeats"):
-        bnn.swag(KEY, *PROBLEM[:2], [(X[:15], Y[:15]), (X[15:], Y[15:])])
+    class Loader:
+        def __init__(self, order):
+            self.order = order
+
+        def __iter__(self):
+            return ((X[rows], Y[rows]) for rows in np.split(self.order(30), 2))
+
+    for batches in (Loader(np.arange), list(Loader(np.arange))):
+        with pytest.raises(rj.InputError, match="repeats the same batches"):
+            bnn.swag(KEY, *PROBLEM[:2], batches)
+    shuffled = Loader(np.random.default_rng(0).permutation)
+    assert bnn.swag(KEY, *PROBLEM[:2], shuffled, epochs=1, snapshots=2, draws=2)[0].ok
 
 
 @pytest.mark.parametrize(
