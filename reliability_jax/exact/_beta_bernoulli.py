@@ -1,5 +1,7 @@
 """A coin with a Beta prior."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax.scipy.special import digamma

@@ -1,5 +1,7 @@
 """Leave-one-out and generalised cross-validation of ridge regression."""
 
+from __future__ import annotations
+
 import warnings
 from typing import NamedTuple
 

@@ -1,5 +1,7 @@
 """Choose the prior and noise of a linear model by their evidence."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 
 import jax

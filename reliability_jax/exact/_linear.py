@@ -1,5 +1,7 @@
 """Bayesian linear regression with known noise."""
 
+from __future__ import annotations
+
 import math
 from typing import ClassVar, NamedTuple
 

@@ -1,5 +1,7 @@
 """Bayesian linear regression with unknown noise."""
 
+from __future__ import annotations
+
 import math
 from typing import ClassVar
 

@@ -1,5 +1,7 @@
 """The mean of normal data, under a normal prior or a mixture of normals."""
 
+from __future__ import annotations
+
 import math
 
 import jax

@@ -1,5 +1,7 @@
 """Least squares: minimum-norm and ridge."""
 
+from __future__ import annotations
+
 import warnings
 from functools import partial
 

@@ -16,11 +16,12 @@ from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers, whole_numbers
 from reliability_jax._numerics.extended import product, quotient, spoiled_by
 from reliability_jax._numerics.fusions import sum_of
-from reliability_jax._numerics.maps import largest_in_batch, map_chunks
+from reliability_jax._numerics.maps import largest_in_batch
 from reliability_jax._numerics.memory import for_device, on_cpu
 from reliability_jax._numerics.pytree import pytree, static
 from reliability_jax._numerics.typed import jit, map_leaves
 from reliability_jax.risk import _determinants, _one_row
+from reliability_jax.risk._cells import over_cells
 from reliability_jax.risk._means import BLOCK, Means, Signal
 from reliability_jax.risk._population import (
     Population,
@@ -75,13 +76,12 @@ def warn_of_nan(result: jax.Array) -> None:
 
 def map_cells(fn: Callable[..., T], problem: Problem, *values: jax.Array) -> T:
     """`fn(problem, *values)` for each scalar n and scalar values of the broadcast shape."""
-    cells = jnp.broadcast_arrays(problem.n, *values)
-    at_once = jax.vmap(lambda n, *values: fn(replace(problem, n=n), *values))
     # A CPU does best with one long spectrum at a time, and an accelerator with many.
     features = _CPU_FEATURES if on_cpu() else for_device(_FEATURES)
     size = features // max(len(problem.population.spectrum), BLOCK)
-    results: T = map_chunks(at_once, *(cell.ravel() for cell in cells), size=size)
-    return map_leaves(lambda result: result.reshape(cells[0].shape), results)
+    return over_cells(
+        lambda n, *own: fn(replace(problem, n=n), *own), problem.n, *values, size=size
+    )
 
 
 @jit
@@ -94,7 +94,6 @@ def mean_risk(problem: Problem, ridge: jax.Array, scales: Scales) -> Risk:
 def cell_parts(problem: Problem, ridge: jax.Array) -> Parts:
     """The terms for one n and one ridge. They are NaN if the quadrature cannot resolve them."""
     n, (spectrum, theta, ood_cov, _) = problem.n, problem.population
-    energy = jnp.full_like(spectrum, 1 / len(spectrum)) if theta is None else theta**2
     couplings = None
     if theta is not None and ood_cov is not None and ood_cov.ndim == 2:
         couplings = jnp.outer(theta, theta) * (ood_cov - jnp.diag(jnp.diagonal(ood_cov)))
@@ -102,7 +101,8 @@ def cell_parts(problem: Problem, ridge: jax.Array) -> Parts:
     infinite = (ridge == 0) & (abs(rank - n) <= 1) & (rank > 0)
     # With no penalty, rows beyond the rank change the variance by a factor, and nothing else.
     rows = jnp.where((ridge == 0) & (rank <= n), jnp.maximum(n, rank + 2), n)
-    means = _means(replace(problem, n=rows), ridge, Signal(energy, couplings), infinite)
+    signal = Signal(problem.population.energy, couplings)
+    means = _means(replace(problem, n=rows), ridge, signal, infinite)
 
     tolerance = 1e-8 if jnp.finfo(n.dtype).bits == 64 else 1e-4
     sums = sum(part.sum() for part in lax.stop_gradient(means))

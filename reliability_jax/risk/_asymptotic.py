@@ -1,5 +1,7 @@
 """The large-size limit of the risk, by deterministic equivalents."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import replace
 from typing import NamedTuple, TypeVar
@@ -12,13 +14,13 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import product
-from reliability_jax._numerics.maps import map_chunks
 from reliability_jax._numerics.memory import for_device
 from reliability_jax._numerics.typed import jit, map_leaves
+from reliability_jax.risk._cells import over_cells
 from reliability_jax.risk._equivalent import Problem, has_limit, least_ridge
-from reliability_jax.risk._limit_terms import Member, Parts
+from reliability_jax.risk._limit_terms import Member
 from reliability_jax.risk._population import Population, checked_population
-from reliability_jax.risk._result import Risk, Scales, assemble, checked_setting
+from reliability_jax.risk._result import Parts, Risk, Scales, assemble, checked_setting
 
 T = TypeVar("T")
 
@@ -166,10 +168,7 @@ def _have_limits(cells: _Cells, spectrum: jax.Array) -> jax.Array:
 
 
 def _map_cells(fn: Callable[[_Cells], T], cells: _Cells, length: int) -> T:
-    shape = jnp.broadcast_shapes(*(leaf.shape for leaf in jax.tree.leaves(cells)))
-    flat = map_leaves(lambda leaf: jnp.broadcast_to(leaf, shape).ravel(), cells)
-    results = map_chunks(jax.vmap(fn), flat, size=for_device(_WORKING_NUMBERS) // length)
-    return map_leaves(lambda leaf: leaf.reshape(shape), results)
+    return over_cells(fn, cells, size=for_device(_WORKING_NUMBERS) // length)
 
 
 @jit

@@ -1,5 +1,7 @@
 """The risk for a given design."""
 
+from __future__ import annotations
+
 import warnings
 from collections.abc import Callable
 

@@ -1,5 +1,7 @@
 """The exact mean risk over Gaussian designs."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax import lax

@@ -1,7 +1,6 @@
 """The terms of the risk in the large-size limit. The manual's Methods page derives them."""
 
 from collections.abc import Callable
-from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,17 +14,7 @@ from reliability_jax.risk._population import (
     relation_bias,
     times_moment,
 )
-from reliability_jax.risk._result import Relation, Terms
-
-
-class Parts(NamedTuple):
-    """The arguments of `assemble`."""
-
-    fitted: jax.Array
-    isotropic: Terms
-    familiar: Terms
-    shifted: Terms | None
-    relation: Relation | None = None
+from reliability_jax.risk._result import Parts, Relation, Terms
 
 
 class Member:
@@ -33,11 +22,10 @@ class Member:
 
     def __init__(self, population: Population, problem: Problem, n: jax.Array) -> None:
         self.population, self.problem = population, problem
-        s, theta = population.spectrum, population.theta
+        s, self.energy = population.spectrum, population.energy
         self.kappa, self.spare_rows, self.spare_features = equivalent(problem)
         self.gains, self.spread = problem.gains(self.kappa), problem.spread(self.kappa)
         self.learned, self.missed = s * self.gains, jnp.where(s > 0, self.kappa * self.gains, 1)
-        self.energy = jnp.full_like(s, 1 / len(s)) if theta is None else theta**2
         self.fitted = sum_of(self.energy * self.learned**2)
         # Signal that the fit misses acts on it like label noise.
         self.missed_noise = sum_of(self.energy * s * self.missed**2)

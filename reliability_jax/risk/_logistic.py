@@ -1,7 +1,9 @@
 """The large-size limit of penalised logistic regression: its error, calibration and robustness."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
-from typing import ClassVar, TypeVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
@@ -12,18 +14,16 @@ from reliability_jax._numerics import checks
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import quotient
 from reliability_jax._numerics.fusions import sum_of
-from reliability_jax._numerics.maps import map_chunks
 from reliability_jax._numerics.memory import for_device
 from reliability_jax._numerics.pytree import all_finite, pytree
 from reliability_jax._numerics.typed import jit, map_leaves, vmap
 from reliability_jax.fit import Info
+from reliability_jax.risk._cells import over_cells
 from reliability_jax.risk._fixed_point import Problem, solve
 from reliability_jax.risk._logits import Logits
 from reliability_jax.risk._population import Population, checked_population
 from reliability_jax.risk._result import checked_setting
 from reliability_jax.risk._separable import separable_ratio
-
-T = TypeVar("T")
 
 _WORKING_NUMBERS = 2**17
 _NUMBERS_IN_A_CELL = 1000
@@ -181,9 +181,7 @@ def _logistic(
     signal_norm: jax.Array,
     input_noise_std: jax.Array,
 ) -> LogisticRisk:
-    s, theta = population.spectrum, population.theta
-    energy = jnp.full_like(s, 1 / len(s)) if theta is None else theta**2
-    signal = signal_norm**2
+    s, energy, signal = population.spectrum, population.energy, signal_norm**2
     boundary = vmap(separable_ratio)(signal.ravel() * sum_of(s * energy)).reshape(signal.shape)
 
     def cell(*settings: jax.Array) -> LogisticRisk:
@@ -191,7 +189,8 @@ def _logistic(
         problem = Problem(n, d / len(s), prior_std**-2, signal, s, energy, boundary * n)
         return _cell(problem, input_noise_std)
 
-    return _over_cells(cell, (n, d, prior_std, signal, input_noise_std, boundary), len(s))
+    size = for_device(_WORKING_NUMBERS) // (_NUMBERS_IN_A_CELL + len(s))
+    return over_cells(cell, n, d, prior_std, signal, input_noise_std, boundary, size=size)
 
 
 def _cell(problem: Problem, input_noise_std: jax.Array) -> LogisticRisk:
@@ -250,12 +249,4 @@ def _attacked(fit: tuple[Logits, jax.Array], radius: jax.Array) -> jax.Array:
 
 @jit(static_argnums=0)
 def _map_cells(fn: Callable[..., jax.Array], arguments: tuple[object, ...]) -> jax.Array:
-    return _over_cells(fn, arguments)
-
-
-def _over_cells(fn: Callable[..., T], arguments: tuple[object, ...], features: int = 0) -> T:
-    """A function of scalars, over the shape that its arguments broadcast to."""
-    shape = jnp.broadcast_shapes(*(leaf.shape for leaf in jax.tree.leaves(arguments)))
-    flat = map_leaves(lambda leaf: jnp.broadcast_to(leaf, shape).ravel(), arguments)
-    size = for_device(_WORKING_NUMBERS) // (_NUMBERS_IN_A_CELL + features)
-    return map_leaves(lambda leaf: leaf.reshape(shape), map_chunks(vmap(fn), *flat, size=size))
+    return over_cells(fn, *arguments, size=for_device(_WORKING_NUMBERS) // _NUMBERS_IN_A_CELL)

@@ -1,5 +1,7 @@
 """The penalties that minimise the mean risk."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax import lax

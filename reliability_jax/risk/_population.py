@@ -25,6 +25,13 @@ class Population(NamedTuple):
     ood_cov: jax.Array | None
     ood_theta: jax.Array | None
 
+    @property
+    def energy(self) -> jax.Array:
+        """theta^2, or its mean over directions."""
+        if self.theta is None:
+            return jnp.full_like(self.spectrum, 1 / len(self.spectrum))
+        return self.theta**2
+
 
 def has_features(settings: Vectors) -> bool:
     """Whether any of a `Population`'s settings tells the features apart, or claims to."""

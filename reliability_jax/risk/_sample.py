@@ -1,5 +1,7 @@
 """Exact draws of the risk over Gaussian designs."""
 
+from __future__ import annotations
+
 import math
 from functools import partial
 from typing import Any, NamedTuple
@@ -87,7 +89,7 @@ class SampledBlocks(NamedTuple):
     chains: Chains
 
     @classmethod
-    def of(cls, n: NDArray[Any], d: NDArray[Any]) -> "SampledBlocks":
+    def of(cls, n: NDArray[Any], d: NDArray[Any]) -> SampledBlocks:
         """For sizes that are already checked."""
         layout = Layout((n.shape[1],), (0,))
         plans = [

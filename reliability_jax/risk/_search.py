@@ -82,8 +82,8 @@ def _risks(problem: Problem, scales: Scales, y: jax.Array) -> _Point:
 
 def _turning_range(problem: Problem, scales: Scales) -> tuple[jax.Array, jax.Array]:
     """Log penalties round the eigenvalues of X'X, and round the optimum for a random theta."""
-    n, (spectrum, theta, *_) = problem.n, problem.population
-    signal = scales.signal_norm**2 * (1 if theta is None else jnp.sum(theta**2))
+    n, spectrum = problem.n, problem.population.spectrum
+    signal = scales.signal_norm**2 * problem.population.energy.sum()
     guess = len(spectrum) * scales.noise_std**2 / signal
     spectrum = jnp.where(spectrum.sum() == 0, 1, spectrum)
     least = jnp.min(spectrum, where=spectrum > 0, initial=jnp.inf)

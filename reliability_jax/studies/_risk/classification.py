@@ -1,5 +1,7 @@
 """Error and calibration of penalised logistic regression, over a grid of sizes and priors."""
 
+from __future__ import annotations
+
 import math
 from os import PathLike
 

@@ -1,5 +1,7 @@
 """Risk over a grid of sizes and penalties, for Gaussian designs."""
 
+from __future__ import annotations
+
 import math
 from functools import partial
 from os import PathLike

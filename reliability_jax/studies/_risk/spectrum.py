@@ -1,5 +1,7 @@
 """Risk over a grid of sizes and penalties, for Gaussian designs with any covariance."""
 
+from __future__ import annotations
+
 import dataclasses
 import math
 from os import PathLike
@@ -42,7 +44,7 @@ def spectrum_risk(
     spectrum: Spectrum,
     *,
     signal_decay: float = 0.0,
-    ood_spectrum: "Spectrum | None" = None,
+    ood_spectrum: Spectrum | None = None,
     n: Numbers | None = None,
     d: Numbers | None = None,
     ridge: Numbers = limits.DEFAULT_RIDGES,

@@ -1,5 +1,7 @@
 """Risk over a grid of sizes and penalties, on a real table mapped to random features."""
 
+from __future__ import annotations
+
 from contextlib import nullcontext
 from functools import partial
 from os import PathLike
