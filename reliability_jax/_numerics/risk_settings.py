@@ -26,8 +26,7 @@ class Setting(NamedTuple):
         meaning: Its line in `--help`.
         domain: The values that `rj.risk` takes.
         default: Its default in `rj.risk`, and its value in a route that does not take it.
-        study_default: The studies' default, as a flag would give it. With none, the setting is an
-            axis only when it is given, so that earlier stores and tables keep their shape.
+        study_default: The studies' default, as a flag would give it.
         gaussian, table, classification: The values that each study sweeps. With none, no flag.
         whole: Whether it is a size.
     """
@@ -96,7 +95,7 @@ SETTINGS = {
         classification=_SCALE,
     ),
     "covariate_shift_std": Setting(
-        "covariate shift",
+        "covariate shift std",
         "Test inputs move; y follows.",
         _NON_NEGATIVE,
         default=0.0,

@@ -27,6 +27,7 @@ _OOD_SPECTRUM = "The same for shifted inputs, along the eigenvectors of --spectr
 _DECAY = "The signal along eigenvector i falls as i^-b."
 _TRIALS = "1000; 50 on a table; 20 with a spectrum or classes"
 _STORE = "Keep finished work in this folder or s3://... address, and resume or extend it."
+_FINGERPRINT = "By default, refuse a store of other data or code."
 
 
 def _with_a_flag_for_each_axis(command: Callable[..., None]) -> Callable[..., None]:
@@ -70,9 +71,8 @@ def sweep(
     precision: _flags.Precision = None,
     # Text, since a Path would drop a slash of s3://.
     store: Annotated[str | None, typer.Option(help=_STORE, metavar="PLACE")] = None,
-    check_fingerprint: Annotated[
-        bool, typer.Option(help="Refuse a store of other data or another computation.")
-    ] = True,
+    # In a panel with other flags, an 80-column help cuts its name short.
+    check_fingerprint: Annotated[bool, panel_option("Resuming a store", _FINGERPRINT, "")] = True,
     distributed: _runtime.Distributed = False,
     coordinator_address: _runtime.Coordinator = None,
     num_processes: _runtime.ProcessCount = None,

@@ -80,9 +80,11 @@ def test_a_tables_store_takes_values_before_its_own_on_an_axis():
     pd.testing.assert_frame_equal(pd.read_csv("risk.csv"), pd.read_csv("plain/risk.csv"))
 
 
-def test_a_store_that_does_not_record_its_precision_is_not_resumed_in_silence():
+@pytest.mark.parametrize("precision", ["float32", "float64"])
+def test_a_store_that_does_not_record_its_call_is_not_resumed_in_silence(precision):
     shutil.copytree(STORES / "gaussian-0.1.0.zarr", "s")
-    assert "does not record its precision" in sweep("--store s --precision float32")
+    notes = sweep(f"--store s --precision {precision}")
+    assert "does not record its precision or its --trials" in notes
 
 
 @pytest.mark.parametrize("change", ["--d 2,8,20,30", "--precision float32"])

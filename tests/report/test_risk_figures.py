@@ -76,3 +76,14 @@ def test_a_negative_gap_stays_in_view():
     result = own_sweep()
     panel = rj.report.risk_figure(result.assign(gap_signal=result["gap_signal"] - 0.5)).axes[1]
     assert panel.get_ylim()[0] <= result["gap_signal"].min() - 0.5 < 0
+
+
+def test_only_ridge_zero_is_called_the_minimum_norm_fit():
+    figure = rj.report.risk_figure(own_sweep().assign_coords(ridge=[-2.0, 0, 1]))
+    labels = [text.get_text() for text in figure.subfigs[0].legends[0].get_texts()]
+    assert labels[:3] == ["λ = -2", "minimum norm (λ = 0)", "λ = 1"]
+
+
+@pytest.mark.parametrize(("d", "scale"), [([10, 30, 100], "log"), ([10, 50, 100], "linear")])
+def test_sizes_in_even_ratios_get_a_log_axis(d, scale):
+    assert rj.report.risk_figure(own_sweep().assign_coords(d=d)).axes[0].get_xscale() == scale

@@ -45,7 +45,9 @@ def from_files():
 
 
 def test_padding_changes_no_mean_and_simulation_agrees():
-    assert "keeps the d largest" in from_files().stderr
+    notes = from_files().stderr
+    assert "keeps the d largest" in notes
+    assert "Give --input-noise-std 0 to see the shift alone" in notes
     result = pd.read_csv("risk.csv").set_index(["n", "d", "ridge"]).to_xarray()
     # At ridge 0 and n = 12 this is least squares, whose means are closed forms.
     cell, moved = result.sel(n=12, d=3, ridge=0), 0.3**2 + 0.7**2

@@ -1,4 +1,4 @@
-"""The frame that both risk figures share: one curve for each penalty, along the swept axis."""
+"""The frame that the risk figures share: one curve for each penalty, along the swept axis."""
 
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
@@ -64,7 +64,7 @@ class Curves:
         if self.along == name or name not in self.data.dims:
             return [(self.data, "tab:blue", "")]
         shown = spread(self.data[name].values, _MAX_CURVES)
-        special = (shown <= 0) & (name == "ridge")
+        special = (shown == 0) & (name == "ridge")
         shades = iter(mpl.colormaps["viridis"](np.linspace(0.0, 0.85, (~special).sum())))
         symbol = _SYMBOLS.get(name) or (SETTINGS[name].label if name in SETTINGS else name)
         digits = "" if shown.dtype.kind in "iu" and name != "ridge" else ".3g"
@@ -205,11 +205,19 @@ def _columns(handles: list[Line2D]) -> int:
     return len(handles) if fits else -(-len(handles) // 2)
 
 
+def _suits_a_log_axis(x: NDArray[Any], unevenness: float) -> bool:
+    """If its steps are this uneven, or if it covers a decade in nearly even ratios."""
+    if len(x) <= 2:
+        return False
+    steps, ratios = np.diff(x), np.diff(np.log(x))
+    geometric = x[-1] >= 10 * x[0] and ratios.max() < 2 * ratios.min()
+    return bool(geometric or steps.max() > unevenness * steps.min())
+
+
 def _mark_horizontal_axes(curves: Curves, peak: float) -> None:
     x, first = curves.x, curves.panels[0]
     positive = x[x > 0]
-    steps = np.diff(positive)
-    if len(positive) > 2 and steps.max() > (2 if curves.curves != "ridge" else 30) * steps.min():
+    if _suits_a_log_axis(positive, 30 if curves.curves == "ridge" else 2):
         if len(positive) == len(x):
             first.set_xscale("log")
         else:

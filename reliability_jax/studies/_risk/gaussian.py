@@ -87,9 +87,7 @@ def gaussian_risk(
         rows = checked_axes(GAUSSIAN_AXES, n=n)["n"]
         widest = min(4 * rows.max(), MAX_GAUSSIAN_SIZE)
         given["d"] = np.r_[np.linspace(1, widest, 400).round(), rows]
-    # A setting with no default in a study is an axis only when it is given.
-    swept = [k for k in GAUSSIAN_AXES if SETTINGS[k].study_default or given[k] is not None]
-    coords = checked_axes(GAUSSIAN_AXES, **{name: given[name] for name in swept})
+    coords = checked_axes(GAUSSIAN_AXES, **{name: given[name] for name in GAUSSIAN_AXES})
     _check_limits(coords, checked_count("trials", trials))
     precision = float_dtype().name
     check_range(coords)
@@ -111,10 +109,11 @@ def gaussian_risk(
         name for name in exact if str(name).endswith("_limit") or str(name).startswith("tuned")
     ]
     result = exact.drop_vars(later).assign(quantiles).assign(exact[later])
-    if quantiles.attrs.get("unlabelled_store") and precision == "float32":
+    if quantiles.attrs.get("unlabelled_store"):
         result.attrs["notes"] = [
-            "The store does not record its precision. It holds only draws, which are the same "
-            "in either, so it was resumed."
+            f"The store does not record its precision or its {named('trials')}. Its draws are the "
+            "same in either precision. Its quantiles are over the trials of the call that made it, "
+            f"which may not be exactly {trials:,}."
         ]
     return result.assign_attrs(trials=trials, precision=precision)
 

@@ -1,7 +1,8 @@
 """The best ridge for a spectrum, found on the host from values of the risk alone.
 
-`risk.optimal_ridge` gives more digits, and gradients. But it compiles for three times as long as
-the means that a study needs anyway, and tries three times as many penalties.
+`risk.optimal_ridge` searches under `jit`, on the risk's slope, and gives more digits and gradients.
+This search reuses the program of the means, which a study needs anyway. With `optimal_ridge` in its
+place, a study takes more than twice the processor time.
 """
 
 from collections.abc import Callable

@@ -20,6 +20,7 @@ from reliability_jax._numerics.extended import product
 from reliability_jax._numerics.risk_grid import checked_axes
 from reliability_jax._numerics.risk_settings import GAUSSIAN_AXES
 from reliability_jax._numerics.typed import jit, map_leaves, vmap
+from reliability_jax._text import argument
 from reliability_jax.studies._risk import limits
 from reliability_jax.studies._risk.covariance import Covariance, Features
 from reliability_jax.studies._risk.designs import Measure, check_simulation, simulated
@@ -115,11 +116,12 @@ def spectrum_risk(
     rank = xr.DataArray(np.cumsum(vectors[0] > 0)[sizes.d - 1], dims="d")
     heavy = (result["ridge"] == 0) & (abs(rank - result["n"]) <= _HEAVY_TAILS)
     errors = [name for name in points if str(name).endswith("_standard_error")]
+    mixed = _mixed_shift_notes(coords) if ood_spectrum is not None else []
     return result.assign({name: result[name].where(~heavy) for name in errors}).assign_attrs(
         **covariance.facts(),
         trials=trials,
         precision=float_dtype().name,
-        notes=[*covariance.notes, *sizes.notes, *_unresolved_notes(result), *notes],
+        notes=[*covariance.notes, *mixed, *sizes.notes, *_unresolved_notes(result), *notes],
     )
 
 
@@ -131,6 +133,14 @@ def _check_limits(coords: Axes) -> None:
     what = f"the sum of d x (penalties + {_SEARCH}) x the other settings"
     work = for_a_d * sum(padded_widths(coords["d"]))
     check_limit(what, work, _MAX_WORK, "use fewer or smaller values")
+
+
+def _mixed_shift_notes(coords: Axes) -> list[str]:
+    """Input noise is there by default, and can swamp the shift of a falling spectrum."""
+    if not coords["input_noise_std"].all():
+        return []
+    alone = argument("input_noise_std", 0)
+    return [f"Input noise is added on top of that shift. Give {alone} to see the shift alone."]
 
 
 def _unresolved_notes(result: xr.Dataset) -> list[str]:
