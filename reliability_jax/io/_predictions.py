@@ -263,8 +263,9 @@ def _require_present(values: NDArray[Any], keep: NDArray[np.bool_], names: list[
     if gaps.any():
         row, column = np.unravel_index(gaps.argmax(), gaps.shape)
         raise InputError(
-            f"{names[column if len(names) > 1 else 0]!r} is missing in row {row + 1:,} of the data "
-            f"({gaps.any(axis=1).sum():,} rows in all). Correct or remove them"
+            f"{names[column if len(names) > 1 else 0]!r} is missing in row {row + 1:,} of the "
+            f"data: {gaps.any(axis=1).sum():,} of the {len(gaps):,} rows hold NaN or nothing. "
+            "Correct or remove them"
         )
 
 

@@ -117,7 +117,7 @@ def _outputs(subject: Subject) -> pd.DataFrame:
         return pd.DataFrame({"prediction": predicted, "stated spread": np.sqrt(expected)})
     outputs = pd.DataFrame({"confidence": 1 - expected})
     if subject.task == "classification":
-        outputs["predicted class"] = np.array(subject.classes, object)[predicted.astype(int)]
+        outputs["predicted class"] = np.array([*subject.classes], object)[predicted.astype(int)]
     return outputs
 
 

@@ -126,8 +126,10 @@ def _correction(
     flag = argument("label_shift", True)
     if saved.class_ratios:
         text = "The calibrator is corrected for the class shares estimated for the test file."
-    else:
+    elif explains:
         text = f"The test file's class shares seem to have moved, and {flag} corrects for that."
+    else:
+        text = "A correction for new class shares was tried on the test file, but is not advised."
     claims = ["label_shift" if explains else "more_than_label_shift"]
     width, whole = (tell.figure("test", name, "weighted").value for name in ("width", "whole"))
     text += f" The corrected sets list {width:.2f} classes on average."
@@ -183,6 +185,8 @@ def _recalibration(
         claims.append("still_miscalibrated")
         text += ", which is still more than chance would give"
     remedy = "Apply the saved calibrator to its predictions."
+    if not side and not is_off:
+        remedy = f"Apply the saved calibrator for its {tell.regions}; recalibration adds little."
     if side > 0:
         remedy = "Fit a calibrator on more rows like these: this one does harm."
     return finding("recalibration", text + ".", claims, remedy=remedy)
