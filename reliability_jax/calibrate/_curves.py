@@ -102,6 +102,10 @@ def isotonic(
     0, for an infinite NLL. It keeps two numbers for each row and class. Gradients hold the pooled
     blocks fixed. Zadrozny and Elkan (2002), doi:10.1145/775047.775151.
 
+    It finds the lower hull of the running sums by splitting all blocks at once, in a number of
+    rounds that the precision bounds. Pooling adjacent violators would take one step for each row,
+    which is slow on an accelerator.
+
     Args:
         predictive, y, weights: As in `platt`.
 

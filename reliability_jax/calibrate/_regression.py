@@ -20,6 +20,8 @@ from reliability_jax.predictive import (
     stretched,
 )
 
+_GOLDEN = 2654435769  # 2^32 over the golden ratio, whose multiples fill the range evenly
+
 
 @pytree
 class VarianceScaling(Calibrator):
@@ -89,6 +91,7 @@ def quantile(
     the rows seen. Gradients pass through the order statistics. With fewer than two different PIT
     values, the map changes nothing and `ok` is false. It is false too if the top knot lies where
     the cdf rounds to 1, for a predictive with no `stretched` from which to read its upper tail.
+    Targets on the tied values of `rj.Quantiles` are spread evenly over the cdf's jump there.
     Kuleshov, Fenner and Ermon (2018), arXiv:1807.00263.
 
     Args:
@@ -120,7 +123,10 @@ def _fit_variance(predictive: Predictive, y: jax.Array, weights: jax.Array) -> V
 def _fit_quantiles(
     predictive: Predictive, y: jax.Array, weights: jax.Array, knots: int
 ) -> QuantileMap:
-    scores, weights = weighted.ordered(normal_score(_smooth(predictive), y), weights)
+    # Honest PIT values are uniform only if those on a point mass are spread over its jump.
+    places = jnp.arange(1, len(y) + 1, dtype=jnp.uint32) * jnp.uint32(_GOLDEN)
+    spread = places.astype(y.dtype) / 2.0**32
+    scores, weights = weighted.ordered(normal_score(_smooth(predictive), y, spread), weights)
     # Ties go heaviest first, which puts the rows of weight 0 after the last that counts.
     weights = weights[jnp.lexsort((-weights, scores))]
     count, shares = weighted.effective_size(weights), weights / weights.sum()

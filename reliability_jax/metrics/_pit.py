@@ -50,8 +50,9 @@ def quantile_calibration_error(
     """The mean of |share of rows with cdf(y) <= q, less q|, over q = k / (levels + 1).
 
     It lies between 0 and 1/2. Honest predictions on n rows give about 0.31 / sqrt(n), not 0.
-    Arguments are as in `nll`; or pass PIT values alone. The gradient is 0. It is the absolute form
-    of the error of Kuleshov, Fenner and Ermon (2018), arXiv:1807.00263.
+    Arguments are as in `nll`; or pass PIT values alone. Where the cdf jumps, as for counts or tied
+    quantiles, pass those of `pit` with a key. The gradient is 0. It is the absolute form of the
+    error of Kuleshov, Fenner and Ermon (2018), arXiv:1807.00263.
 
     Example:
         >>> print(f"{rj.metrics.quantile_calibration_error(rj.Normal([0.0], 1.0), [9.0]):.2f}")

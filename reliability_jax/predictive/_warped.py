@@ -15,19 +15,23 @@ from reliability_jax._numerics.pytree import pytree
 from reliability_jax._numerics.typed import jit
 from reliability_jax.predictive._base import Predictive, Rows, dtype_of
 from reliability_jax.predictive._marks import Marks
+from reliability_jax.predictive._mixture import Mixture
 from reliability_jax.predictive._normal import Normal
+from reliability_jax.predictive._quantiles import Quantiles
 from reliability_jax.predictive._stretched import stretched
 
 # The trapezoid rule over normal scores, for the moments.
 _NODES = np.linspace(-5, 5, 201)
+_LEAST_MASS = 1e-4  # a smaller jump in a cdf may be its rounding
 
 
 @pytree
 class Warped(Predictive):
     """What `rj.calibrate.quantile` returns: cdf(y) = Phi(g(Phi^-1(base.cdf(y)))).
 
-    g is piecewise linear and increasing, so there is a density on the whole line. The moments come
-    from quadrature, to about three digits, and the epistemic share of the variance is the base's.
+    g is piecewise linear and increasing, so there is a density wherever the base has one, and a
+    point mass wherever the base has that. The moments come from quadrature, to about three digits,
+    and the epistemic share of the variance is the base's.
 
     Attributes:
         base: The predictive before recalibration.
@@ -57,14 +61,22 @@ class Warped(Predictive):
         return _moments(self)[1]
 
     def log_prob(self, y: Numbers) -> jax.Array:
-        """The log density at `y`, of shape `(..., rows)`."""
-        score = normal_score(self.base, self._for_rows(y, checks.NOT_NAN))
+        """The log density at `y`, of shape `(..., rows)`; at a point mass, the log of that."""
+        targets = self._for_rows(y, checks.NOT_NAN)
+        score = normal_score(self.base, targets)
         moved, slope = map_vectors(_line, score, self.before, self.after)
         if isinstance(self.base, Normal) and _is_narrow(moved):
             # The square of a large score would cancel below, and take the other terms' digits.
             density, scale = jnp.broadcast_arrays(norm.logpdf(moved), self.base.scale)
             return density + jnp.log(slope) - jnp.log(scale)
-        return self.base.log_prob(y) + jnp.log(slope) + (score - moved) * (score + moved) / 2
+        logs = self.base.log_prob(y) + jnp.log(slope) + (score - moved) * (score + moved) / 2
+        if not _may_jump(self.base):
+            return logs
+        foot = normal_score(self.base, targets, 0.0)
+        low = map_vectors(_line, foot, self.before, self.after)[0]
+        mass = jnp.where(low > 0, ndtr(-low) - ndtr(-moved), ndtr(moved) - ndtr(low))
+        jumps = _tails(self.base, targets)[2]
+        return jnp.where(jumps, jnp.log(jnp.where(jumps, mass, 1)), logs)
 
     def cdf(self, y: Numbers) -> jax.Array:
         """P(Y <= y) for `y` of shape `(..., rows)`, or for one number."""
@@ -111,14 +123,33 @@ class Warped(Predictive):
 
 
 @jit
-def normal_score(predictive: Predictive, y: jax.Array) -> jax.Array:
-    """Phi^-1(cdf(y)), from the nearer tail. Past the dtype's range of tails, it stays constant."""
+def normal_score(predictive: Predictive, y: jax.Array, share: jax.Array | float = 1.0) -> jax.Array:
+    """Phi^-1(cdf(y)), from the nearer tail. Past the dtype's range of tails, it stays constant.
+
+    This `share` of a point mass at y counts as lying below it.
+    """
     if isinstance(predictive, Normal):
         return predictive._standardise(y, checks.NOT_NAN)[0]
-    below, above = predictive.cdf(y), _mirror(predictive).cdf(-y)
+    below, above, jumps = _tails(predictive, y)
+    if _may_jump(predictive):
+        level = share * below + (1 - share) * (1 - above)
+        below, above = jnp.where(jumps, level, below), jnp.where(jumps, 1 - level, above)
     size = -ndtri(jnp.clip(jnp.minimum(below, above), _smallest(below), 0.5))
     score = jnp.where(below < above, -size, size)
-    return jnp.where(jnp.broadcast_to(jnp.isinf(y), score.shape), jnp.inf * score, score)
+    y = jnp.broadcast_to(y, score.shape)
+    return jnp.where(jnp.isinf(y) & ~jnp.isnan(score), y, score)
+
+
+def _tails(predictive: Predictive, y: jax.Array) -> tuple[jax.Array, jax.Array, jax.Array]:
+    """P(Y <= y), P(Y >= y), and whether they overlap in a point mass."""
+    below, above = predictive.cdf(y), _mirror(predictive).cdf(-y)
+    return below, above, below + above > 1 + _LEAST_MASS
+
+
+def _may_jump(predictive: Predictive) -> bool:
+    """Tied quantiles are a point mass."""
+    members = predictive.members if isinstance(predictive, Mixture) else predictive
+    return isinstance(members, Quantiles)
 
 
 def _mirror(predictive: Predictive) -> Predictive:

@@ -76,3 +76,14 @@ def test_rows_of_weight_zero_move_no_knot_of_a_quantile_map():
     grid, levels = np.linspace(-1, 1, 16), np.arange(1, rows + 1) / (rows + 1)
     knots = np.interp(stats.norm.cdf(stats.norm.ppf(levels[-1]) * grid), levels, np.sort(y[:rows]))
     np.testing.assert_allclose(fit.before, knots + 1e-4 * np.ptp(knots) * grid, atol=1e-12)
+
+
+def test_a_recalibrated_mixture_has_the_right_gradient():
+    @jax.jit
+    @jax.value_and_grad
+    def loss(scale):
+        stated = rj.Mixture(rj.Normal(LOC[:30] + np.array([[0], [2]]), scale))
+        return rj.metrics.nll(calibrate.quantile(stated, Y[:30], knots=4)(stated), Y[:30])
+
+    slope = (loss(3 + 1e-5)[0] - loss(3 - 1e-5)[0]) / 2e-5
+    np.testing.assert_allclose(loss(3.0)[1], slope, rtol=1e-5)

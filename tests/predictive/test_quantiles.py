@@ -117,6 +117,20 @@ def test_calibrators_and_conformal_take_it_with_numpy_leaves_and_ties():
     assert stats.kstest(pit, "uniform").pvalue > 1e-4
 
 
+@pytest.mark.parametrize("sign", [1, -1])
+def test_quantile_recalibration_corrects_a_point_mass(sign):
+    # The forecasts put 0.6 on no rain, which has the chance 0.7.
+    levels, rows = np.linspace(0.1, 0.9, 9), 4000
+    values = sign * np.maximum(stats.norm.ppf(levels) - stats.norm.ppf(0.6), 0)
+    y = sign * np.maximum(np.random.default_rng(0).standard_normal(rows) - stats.norm.ppf(0.7), 0)
+    fit = rj.calibrate.quantile(rj.Quantiles(np.tile(values, (rows, 1)), levels), y)
+    mended = fit(rj.Quantiles(values[None], levels))
+    jump = mended.cdf(0.0) - mended.cdf(-1e-6)
+    assert fit.ok
+    np.testing.assert_allclose(np.exp(mended.log_prob([0.0])), jump, atol=1e-4)
+    np.testing.assert_allclose(jump, 0.7, atol=5 * (0.21 / rows) ** 0.5)
+
+
 @pytest.mark.parametrize(
     ("values", "levels", "message"),
     [
