@@ -24,6 +24,7 @@ from reliability_jax.joint import (
     replicated,
     roles,
     shown_data,
+    shown_rows,
     site_data,
 )
 from reliability_jax.posterior import Posterior, over_fits
@@ -65,7 +66,7 @@ def prior_predictive_check(
         statistic: From a site's data to an array, such as `jnp.std`; the identity keeps the data
             sets whole. It sees no masked or imputed entry: they are cut out, or passed as
             `where=`, as `jnp.std` takes it. Under `jit` or `vmap` it must take that.
-        site: The observed site, by default the only one.
+        site: The observed site, by default the likelihood's only one.
         draws: The number of data sets, which are simulated in chunks.
         record: As in `joint.simulate`. A censored site needs it, to be compared like with like.
 
@@ -137,8 +138,8 @@ def _settings(
         if where:
             return None, settings
         raise InputError(f"the site {name!r} is masked, so the statistic must take where=")
-    entries = np.atleast_1d(shown)
-    rows = entries.reshape(len(entries), -1).any(axis=1)
+    with jax.ensure_compile_time_eval():
+        entries, rows = np.atleast_1d(shown), np.asarray(shown_rows(shown))
     return np.nonzero(rows if entries[rows].all() else entries), settings
 
 

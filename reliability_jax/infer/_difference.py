@@ -33,6 +33,10 @@ class ElpdDifference(Info):
             "The two results count different rows, so they cannot be paired. Give both models the "
             "same rows and the same mask."
         ),
+        "different_data": (
+            "One model's score covers data that the other's does not, such as an input that it "
+            "imputes. Name the outcome alone, with rj.log_joint(..., likelihood=)."
+        ),
     }
 
 
@@ -41,8 +45,9 @@ def elpd_difference(first: Loo, second: Loo) -> ElpdDifference:
 
     A row that is hard for one model tends to be hard for the other, so this error is far smaller
     than that of either elpd. Both must score the same data, in the same order and units: only the
-    number of rows and the masks can be checked. With few rows, or a difference below about 4, the
-    error is itself unsure. Vehtari, Gelman and Gabry (2017), arXiv:1507.04544.
+    number of rows, the masks and the names of the observed arguments can be checked. With few rows,
+    or a difference below about 4, the error is itself unsure. Vehtari, Gelman and Gabry (2017),
+    arXiv:1507.04544.
 
     Args:
         first, second: Results of `loo`. Their leading axes broadcast, so a batch of models can be
@@ -74,6 +79,12 @@ def _counted(result: Loo) -> jax.Array:
     return result.pointwise != 0 if result.counted is None else result.counted
 
 
+def _scores_more(first: Loo, second: Loo) -> bool:
+    """Whether it has a site for the second's data, and another for other data."""
+    others = {name for names in second._scored for name in names}
+    return {others.isdisjoint(names) for names in first._scored if names} == {True, False}
+
+
 @jit
 def _paired(first: Loo, second: Loo) -> ElpdDifference:
     own, other, counted, also_counted = jnp.broadcast_arrays(
@@ -82,7 +93,8 @@ def _paired(first: Loo, second: Loo) -> ElpdDifference:
     paired = (counted == also_counted).all(axis=-1)
     pointwise = jnp.where(paired[..., None], own - other, jnp.nan)
     variance = counted.sum(axis=-1, dtype=pointwise.dtype) * pointwise.var(axis=-1, where=counted)
-    problems = {"different_rows": ~paired}
+    unlike = _scores_more(first, second) or _scores_more(second, first)
+    problems = {"different_rows": ~paired, "different_data": jnp.full(paired.shape, unlike)}
     for name, failed in (*first.problems.items(), *second.problems.items()):
         problems[name] = jnp.broadcast_to(failed, paired.shape) | problems.get(name, False)
     return ElpdDifference.judged(

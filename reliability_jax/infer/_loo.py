@@ -1,5 +1,6 @@
 """Leave-one-out cross-validation from one fit."""
 
+from dataclasses import replace
 from typing import ClassVar
 
 import jax
@@ -12,12 +13,12 @@ from reliability_jax._numerics import checks
 from reliability_jax._numerics.gradients import without_gradient
 from reliability_jax._numerics.linalg import guarded
 from reliability_jax._numerics.maps import map_axes, map_bounded
-from reliability_jax._numerics.pytree import pytree
+from reliability_jax._numerics.pytree import pytree, static
 from reliability_jax._numerics.typed import PyTree, jit, map_leaves
 from reliability_jax.fit import Fit, Info
 from reliability_jax.infer import _pareto
 from reliability_jax.infer._elbo import log_ratios
-from reliability_jax.joint import LogJoint, counted_rows, row_log_likelihoods
+from reliability_jax.joint import LogJoint, counted_rows, row_log_likelihoods, scored_arguments
 from reliability_jax.posterior import (
     Data,
     PointPosterior,
@@ -52,6 +53,8 @@ class Loo(Info):
     pointwise: jax.Array
     pareto_k: jax.Array
     counted: jax.Array | None = None
+    # The arguments that hold each site's data, by which `elpd_difference` sees unlike scores.
+    _scored: tuple[tuple[str, ...], ...] = static(default=())
 
     remedies: ClassVar = {
         "not_sampled": (
@@ -72,6 +75,9 @@ def loo(key: jax.Array, posterior: Result, joint: Data, *, draws: int = 4000) ->
     For an approximation with a density, the weights also correct it towards the posterior. A fit
     with a closed form, as a process has, is scored by that. It holds an array of draws x rows,
     and differentiating it raises. Vehtari, Gelman and Gabry (2017), arXiv:1507.04544.
+
+    A row's score covers every site of the likelihood. To score an outcome without an input that is
+    modelled too, name the outcome in `rj.log_joint(..., likelihood=)`.
 
     Args:
         key: A random key.
@@ -110,7 +116,8 @@ def _of_posteriors(key: jax.Array, posterior: Posterior, joint: LogJoint, draws:
         else:
             vectors = posterior.vectors(key, draws)
         rows = row_log_likelihoods(joint, vectors)
-        return _reweighed(rows, correction, joint.likelihood_power, counted_rows(joint))
+        found = _reweighed(rows, correction, joint.likelihood_power, counted_rows(joint))
+        return replace(found, _scored=scored_arguments(joint))
 
     return over_fits(one_fit, key, posterior, joint)
 

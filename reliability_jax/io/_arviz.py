@@ -108,11 +108,9 @@ def _of_posterior(
     } | groups
 
 
-def _new_data(
-    key: jax.Array, joint: "LogJoint", vectors: jax.Array, site: str
-) -> np.ndarray | None:
+def _new_data(key: jax.Array, joint: "LogJoint", vectors: jax.Array, site: str) -> jax.Array | None:
     """A data set for each vector, which hides what `observed_data` hides. Sites share the key."""
-    from reliability_jax.joint import needs_record, shown_data
+    from reliability_jax.joint import needs_record, without_hidden
 
     try:
         obstacle = needs_record(joint, site)
@@ -122,11 +120,7 @@ def _new_data(
     if drawn is None:
         warnings.warn(f"{obstacle}, so posterior_predictive lacks it", RuntimeWarning, stacklevel=2)
         return None
-    if drawn.ndim == 1 or (entries := shown_data(joint, site)) is None:
-        return np.asarray(drawn)
-    rows = np.asarray(entries).reshape(len(entries), -1).any(axis=1)
-    values, shown = np.asarray(drawn)[:, rows], np.asarray(entries)[rows]
-    return values if shown.all() else np.where(shown, values, np.nan)
+    return without_hidden(joint, site, drawn)
 
 
 @jit(static_argnames="site")

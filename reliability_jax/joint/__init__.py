@@ -17,8 +17,11 @@ from reliability_jax.joint._data import (
     observed_data,
     replicated,
     row_log_likelihoods,
+    scored_arguments,
     shown_data,
+    shown_rows,
     site_data,
+    without_hidden,
 )
 from reliability_jax.joint._guide import draw_from_guide, guide_mark, guide_parameters
 from reliability_jax.joint._joint import RECORD_ADVICE, LogJoint, Record
@@ -76,9 +79,12 @@ __all__ = [
     "require_fitted_params",
     "roles",
     "row_log_likelihoods",
+    "scored_arguments",
     "shown_data",
+    "shown_rows",
     "site_data",
     "terms_at",
     "with_params",
     "with_weight",
+    "without_hidden",
 ]

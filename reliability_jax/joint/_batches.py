@@ -12,7 +12,7 @@ from reliability_jax._numerics.checks import checked_count, is_traced
 from reliability_jax._numerics.linalg import guarded
 from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.joint._arguments import Arguments
-from reliability_jax.joint._coordinates import made_up_vector
+from reliability_jax.joint._coordinates import made_up_z
 from reliability_jax.joint._guide import guide_shapes
 from reliability_jax.joint._joint import LogJoint
 from reliability_jax.joint._numpyro import numpyro_model
@@ -103,5 +103,5 @@ def _is_tied(joint: LogJoint) -> jax.Array:
     model, arguments = numpyro_model(few._model, "a minibatch"), few._arguments
     found = survey(model.fn, arguments, few.dtype)
     axes = row_latents(model.fn, arguments, few.dtype, model.rows, found).axes
-    z = few.unflatten(made_up_vector(few._layout))
+    z = made_up_z(few._layout)
     return ties_rows(model, arguments, z, model.local, axes)

@@ -8,6 +8,7 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from reliability_jax._errors import InputError
 from reliability_jax._numerics.checks import Numbers, is_traced
@@ -16,7 +17,7 @@ from reliability_jax._numerics.typed import jit
 from reliability_jax.joint import _indices
 from reliability_jax.joint._arguments import Arguments
 from reliability_jax.joint._batches import with_own_latents
-from reliability_jax.joint._coordinates import made_up_vector
+from reliability_jax.joint._coordinates import made_up_z
 from reliability_jax.joint._joint import LogJoint, arguments_dtype
 from reliability_jax.joint._params import with_first_params
 from reliability_jax.joint._parts import roles
@@ -53,7 +54,9 @@ def log_joint(
             data sets of many sizes.
         init: Constrained values of all latent sites, for a model that has no finite density at a
             random start.
-        likelihood: The observed sites and factors that make up the likelihood.
+        likelihood: The observed sites and factors that make up the likelihood. Other observed sites
+            still inform the fit, but `loo` does not score them: name the outcome alone, if an
+            input is modelled too.
         params: Values at which to hold `numpyro.param` sites, such as a fit's `model_params`.
             None holds one at its first value. `map_estimate` and `vi` fit the others.
 
@@ -97,13 +100,35 @@ def _checked(joint: LogJoint) -> LogJoint:
     indexing = roles(joint, "this").indexing
     for part in _parts(joint):
         faults = {} if indexing is None else _index_faults(part)
-        if is_traced(faults):
-            spoilt = jnp.array(list(faults.values())).any()
+        merged = {name: _merges_groups(part, name) for name in sorted(indexing or ())}
+        if is_traced(faults, merged):
+            spoilt = jnp.array([*faults.values(), *merged.values()]).any()
             joint = replace(joint, _row_scale=jnp.where(spoilt, jnp.nan, joint._row_scale))
         elif sites := [name for name, fault in faults.items() if fault]:
             raise _indices.out_of_range(sites[0], joint.arguments, indexing or ())
+        elif names := [name for name, fault in merged.items() if fault]:
+            raise InputError(
+                f"{names[0]!r} has a negative index, which counts from the end, and also the last "
+                "index, so two groups would be fitted as one. pandas gives -1 to a missing "
+                "category: leave those rows out, or give them a group of their own"
+            )
         part._require_start()
     return joint
+
+
+def _merges_groups(joint: LogJoint, name: str) -> jax.Array | bool:
+    """Whether this argument reaches the end of an array both by counting back and by counting up.
+
+    Counting back alone may be meant, as for an entry that is appended for the rows of no group.
+    """
+    codes = joint._arguments.arrays[name]
+    if len(codes) != 1 or codes[0].dtype.kind != "i":
+        return False
+    if not is_traced(codes) and (np.asarray(codes[0]) >= 0).all():
+        return False
+    following = replace(joint, _arguments=joint._arguments.map(lambda x: x + 1, [name]))
+    wraps, ends = _index_faults(joint, negative=True), _index_faults(following)
+    return (codes[0] < 0).any() & jnp.array([wraps[site] & ends[site] for site in wraps]).any()
 
 
 def _parts(joint: LogJoint) -> Iterator[LogJoint]:
@@ -124,10 +149,10 @@ def _stretch(joint: LogJoint, start: int) -> LogJoint:
     return with_own_latents(joint, start + jnp.arange(_CHECKED_ROWS))
 
 
-@jit
+@jit(static_argnames="negative")
 @guarded
-def _index_faults(joint: LogJoint) -> OrderedDict[str, jax.Array]:
-    z = joint.unflatten(made_up_vector(joint._layout))
+def _index_faults(joint: LogJoint, negative: bool = False) -> OrderedDict[str, jax.Array]:
+    z = made_up_z(joint._layout)
     terms = partial(roles(joint, "this").site_terms, joint._arguments, z)
-    plain, strict = terms(), _indices.strictly(terms)
+    plain, strict = terms(), _indices.strictly(terms, negative=negative)
     return OrderedDict((name, _indices.is_spoilt(plain[name], strict[name])) for name in plain)

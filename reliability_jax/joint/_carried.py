@@ -79,7 +79,7 @@ def _continued(site: _trace.Site, fitted: jax.Array, drawn: jax.Array) -> jax.Ar
     if drawn.shape == fitted.shape:
         return fitted
     fn, start = _trace.unwrapped(site["fn"]), tuple(map(slice, fitted.shape))
-    if has_no_prior(site):
+    if _trace.has_no_prior(site):
         raise InputError(f"the site {site['name']!r} has grown, but has no prior to draw from")
     if drawn.shape[drawn.ndim - fn.event_dim :] == fitted.shape[fitted.ndim - fn.event_dim :]:
         return drawn.at[start].set(fitted)
@@ -97,11 +97,3 @@ def _continued(site: _trace.Site, fitted: jax.Array, drawn: jax.Array) -> jax.Ar
             "together. Give the new entries a site of their own"
         )
     return drawn.at[start].set(fitted).at[(*start[:-1], slice(count, None))].add(shift)
-
-
-def has_no_prior(site: _trace.Site) -> bool:
-    """Whether it is flat, so that a draw from its distribution means nothing."""
-    return any(
-        isinstance(layer, dist.ImproperUniform) or getattr(layer, "_mask", None) is False
-        for layer in _trace.layers(site["fn"])
-    )

@@ -77,9 +77,8 @@ class Coordinates:
 
         @jit  # traced, so that NumPyro does not check these made-up values
         def densities(arguments: Arguments) -> jax.Array:
-            vector = made_up_vector(self.layout)
             with full_precision():
-                terms = self.model.terms(arguments, self.layout.unflatten(vector))
+                terms = self.model.terms(arguments, made_up_z(self.layout))
             return jnp.stack([terms.prior, terms.rows.sum(), terms.log_jacobian, terms.other_data])
 
         def fill(name: str, shape: Shape, dtype: str, least: float) -> jax.Array:
@@ -104,6 +103,11 @@ def made_up(shape: Shape, dtype: DTypeLike, least: float, phase: int = 0) -> jax
 def made_up_vector(layout: Layout) -> jax.Array:
     """A point at which to probe a model. Unlike 0, it lets every parameter matter."""
     return made_up((layout.size,), layout.dtype, -0.5)
+
+
+def made_up_z(layout: Layout) -> PyTree:
+    """The same point, as z."""
+    return layout.unflatten(made_up_vector(layout))
 
 
 def marks_agree(saved: jax.Array, found: jax.Array) -> bool:

@@ -1,7 +1,5 @@
 """A joint's data: which of it counts, its log likelihoods, and replicates of it."""
 
-from dataclasses import replace
-
 import jax
 import jax.numpy as jnp
 
@@ -11,7 +9,7 @@ from reliability_jax._numerics.maps import map_bounded
 from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.joint import _trace
 from reliability_jax.joint._arguments import Arguments
-from reliability_jax.joint._coordinates import made_up, made_up_vector
+from reliability_jax.joint._coordinates import made_up, made_up_z
 from reliability_jax.joint._joint import LogJoint, Record
 from reliability_jax.joint._numpyro import NumPyroModel, numpyro_model
 
@@ -39,6 +37,11 @@ def counted_rows(joint: LogJoint) -> jax.Array | None:
     if isinstance(model, NumPyroModel) and {*model.masked, *model.imputed} & {*model.likelihood}:
         return _counted(joint)
     return joint.mask
+
+
+def scored_arguments(joint: LogJoint) -> tuple[tuple[str, ...], ...]:
+    """For each observed site in `row_log_likelihoods`, the arguments that reach its data."""
+    return joint._model.scored if isinstance(joint._model, NumPyroModel) else ()
 
 
 def row_log_likelihoods(joint: LogJoint, vectors: jax.Array) -> jax.Array:
@@ -79,7 +82,7 @@ def replicated(
     drawn = model.replicate(key, joint._arguments, params)
     if record is None:
         return drawn[site], joint
-    recorded = replace(joint, _arguments=joint._arguments.updated(record(drawn)))
+    recorded = joint._holding(drawn, record(drawn))
     return site_data(recorded, site), recorded
 
 
@@ -96,21 +99,29 @@ def observed_data(joint: LogJoint) -> tuple[str, dict[str, jax.Array]]:
     model = joint._model
     if not isinstance(model, NumPyroModel):
         return "data", {}
-    data = {site: site_data(joint, site) for site, _ in model.observed}
-    for site, values in data.items():
-        if values.ndim and (shown := shown_data(joint, site)) is not None:
-            blanked = values if shown.all() else jnp.where(shown, values, jnp.nan)
-            rows = shown.reshape(len(shown), -1).any(axis=1)
-            data[site] = values[rows] if shown[rows].all() else blanked[rows]
+    data = {site: without_hidden(joint, site, site_data(joint, site)) for site, _ in model.observed}
     return "+".join(model.likelihood), data
 
 
-def _anywhere(joint: LogJoint) -> PyTree:
-    return joint.unflatten(made_up_vector(joint._layout))
+def without_hidden(joint: LogJoint, site: str, values: jax.Array) -> jax.Array:
+    """A site's data, with any leading axes: hidden rows are cut, and hidden entries are NaN."""
+    if (shown := shown_data(joint, site)) is None or not shown.ndim:
+        return values
+    rows = shown_rows(shown)
+    values, shown = jnp.compress(rows, values, axis=-shown.ndim), shown[rows]
+    return (
+        values if shown.all() else jnp.where(jnp.broadcast_to(shown, values.shape), values, jnp.nan)
+    )
+
+
+def shown_rows(shown: jax.Array) -> jax.Array:
+    """Which rows have any entry that counts."""
+    shown = jnp.atleast_1d(shown)
+    return shown.reshape(len(shown), -1).any(axis=1)
 
 
 def _sites(joint: LogJoint) -> dict[str, _trace.Site]:
-    return numpyro_model(joint._model, "data").sites(joint._arguments, _anywhere(joint))
+    return numpyro_model(joint._model, "data").sites(joint._arguments, made_up_z(joint._layout))
 
 
 @jit(static_argnums=(1, 2))
@@ -123,7 +134,7 @@ def _shown(joint: LogJoint, name: str, hides_rows: bool) -> jax.Array:
     if name in model.masked:
         shown &= jnp.broadcast_to(jnp.asarray(_trace.shown(site)), shape)
     if name in model.imputed:
-        shown &= ~_imputed(model, joint._arguments, _anywhere(joint), name)
+        shown &= ~_imputed(model, joint._arguments, made_up_z(joint._layout), name)
     if hides_rows and joint.mask is not None:
         shown &= jnp.expand_dims(joint.mask, range(1, shown.ndim))
     return shown
@@ -152,7 +163,7 @@ def _imputed(model: NumPyroModel, arguments: Arguments, z: PyTree, name: str) ->
 @jit
 @guarded
 def _counted(joint: LogJoint) -> jax.Array:
-    model, z = numpyro_model(joint._model, "data"), _anywhere(joint)
+    model, z = numpyro_model(joint._model, "data"), made_up_z(joint._layout)
     sites, logs = model.sites(joint._arguments, z), model.site_terms(joint._arguments, z)
     summed = dict(model.enumeration.parents)
 
@@ -160,7 +171,7 @@ def _counted(joint: LogJoint) -> jax.Array:
         shown = _shown(joint, name, False)
         if name in model.imputed and _trace.unwrapped(sites[name]["fn"]).event_dim:
             shown = shown.all(axis=-1, keepdims=True)
-        return jnp.atleast_1d(shown).reshape(len(jnp.atleast_1d(shown)), -1).any(axis=1)
+        return shown_rows(shown)
 
     rows = {}
     for name in (name for name in model.likelihood if name in logs):

@@ -23,8 +23,7 @@ from reliability_jax.predictive import (
     log_sum,
 )
 
-_ONE_SIDED = dist.LeftCensoredDistribution | dist.RightCensoredDistribution
-_CENSORED = _ONE_SIDED | dist.IntervalCensoredDistribution
+_CENSORED = _law.ONE_SIDED | dist.IntervalCensoredDistribution
 
 
 def as_predictive(key: jax.Array, site: _trace.Site, like: Shape, dtype: DType) -> Predictive:
@@ -130,7 +129,7 @@ def _censored(fn: Any) -> list[jax.Array]:
         return [jnp.broadcast_to(x, inner.shape()).any(axis) for x in _censored(inner)]
     if isinstance(fn, dist.MixtureGeneral):
         return [x for component in fn.component_distributions for x in _censored(component)]
-    return [fn.censored] if isinstance(fn, _ONE_SIDED) else []
+    return [fn.censored] if isinstance(fn, _law.ONE_SIDED) else []
 
 
 def _by_row(flags: list[jax.Array], shape: Shape) -> jax.Array | None:

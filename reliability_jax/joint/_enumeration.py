@@ -199,7 +199,7 @@ class Enumerated:
 
 def _log_prob(site: _trace.Site, is_variable: bool) -> jax.Array:
     values = _trace.density(site)
-    if is_variable and (shown := _trace.shown(site)) is not None and shown.ndim:
+    if is_variable and (shown := _trace.shown(site)) is not None and not _trace.has_no_prior(site):
         # NumPyro gives each masked value the probability 1, which inflates the evidence.
         return jnp.where(shown, values, -jnp.log(len(_support(site))).astype(values.dtype))
     return values

@@ -16,13 +16,14 @@ from reliability_jax._numerics.linalg import guarded
 from reliability_jax._numerics.pytree import pytree, static
 from reliability_jax._numerics.typed import PyTree, jit, map_leaves
 from reliability_jax.joint._arguments import FIXED_PARAMS, FREE_PARAMS, PICKED_ROWS, Arguments
-from reliability_jax.joint._coordinates import Coordinates
+from reliability_jax.joint._coordinates import Coordinates, made_up_z
 from reliability_jax.joint._layout import Layout
 from reliability_jax.joint._model import Model, Terms
 from reliability_jax.joint._numpyro import numpyro_model
 from reliability_jax.joint._rows import masked, row_count
 from reliability_jax.joint._start import Validity, given_start, require_start, search
 
+# From {site: its draw} to the arguments that would record that data.
 Record: TypeAlias = Callable[[dict[str, jax.Array]], Mapping[str, Any]]
 RECORD_ADVICE = (
     "give record=, a function from {site: its draw} to the arguments that would record it"
@@ -237,7 +238,8 @@ class LogJoint:
     ) -> tuple[dict[str, jax.Array], "LogJoint"]:
         """Parameters from the prior, unless given, and the joint of data drawn with them.
 
-        Only the shape of the data is read, so it must not be an input too. Tempering plays no part.
+        Only the shape of the data is read, and its gaps, which stay where they are. So data that
+        is an input too, as in an autoregression, is refused. Tempering plays no part.
 
         Args:
             key: A random key.
@@ -246,7 +248,7 @@ class LogJoint:
             record: From {site: its draw} to the arguments that would record that data. It is needed
                 unless each observed site's data is simply an argument, as in `obs=y`. For times
                 that are cut at 1: `lambda s: {"time": jnp.minimum(s["time"], 1), "cut": s["time"] >
-                1}`.
+                1}`. It may leave out the sites that need none.
         """
         model = numpyro_model(self._model, "simulate")
         for site, argument in () if record else model.observed:
@@ -258,11 +260,33 @@ class LogJoint:
                     f"{RECORD_ADVICE}"
                 )
         drawn = _replicate(key, self, None if params is None else _floats(params, self.dtype))
-        data = record(drawn) if record else {str(name): drawn[k] for k, name in model.observed}
-        for name in data:
+        truth = {name: drawn[name] for name in (*model.latents, *model.discrete)}
+        recorded = record(drawn) if record else {}
+        self._require_data_unread(truth, recorded)
+        return truth, self._holding(drawn, recorded)
+
+    def _require_data_unread(self, truth: PyTree, recorded: Mapping[str, Any]) -> None:
+        """Refuse to replace data that the draws were made from: the two would not go together."""
+        model = numpyro_model(self._model, "simulate")
+        sources = self._arguments.sources(
+            lambda own: _replicate(jax.random.key(0), replace(self, _arguments=own), truth)
+        )
+        read = frozenset().union(*sources.values()) - set(recorded)
+        if stale := [
+            name for site, name in model.observed if name in read and site not in model.gapped
+        ]:
+            raise InputError(
+                f"the model reads its data {stale[0]!r} as an input too, so new data would not go "
+                "with the other draws. Read the value that numpyro.sample returns instead, or "
+                "return that argument unchanged from record="
+            )
+
+    def _holding(self, drawn: dict[str, jax.Array], recorded: Mapping[str, Any]) -> "LogJoint":
+        model, z = numpyro_model(self._model, "drawing data"), made_up_z(self._layout)
+        for name in recorded:
             checks.check_choice("each name that record gives", name, list(self.arguments))
-        joint = replace(self, _arguments=self._arguments.updated(data))
-        return {name: drawn[name] for name in (*model.latents, *model.discrete)}, joint
+        data = model.as_data(self._arguments, z, drawn) | dict(recorded)
+        return replace(self, _arguments=self._arguments.updated(data))
 
     def without_code(self) -> "SavedJoint":
         """What `rj.io.save` keeps of it."""

@@ -19,6 +19,7 @@ from reliability_jax.joint._densities.tails import tails
 from reliability_jax.joint._trace import unwrapped
 
 MIXTURES = dist.MixtureSameFamily | dist.MixtureGeneral
+ONE_SIDED = dist.LeftCensoredDistribution | dist.RightCensoredDistribution
 MULTINOMIALS = dist.MultinomialProbs | dist.MultinomialLogits | dist.DirichletMultinomial
 _ELLIPTICAL = dist.MultivariateNormal | dist.LowRankMultivariateNormal | dist.MultivariateStudentT
 
@@ -38,12 +39,12 @@ class Law:
     def of(fn: dist.Distribution, shape: Shape, event_dim: int, dtype: DType) -> "Law":
         """For a distribution with no mask, whose site has this many event axes."""
         takes_gaps = len(shape) > 1 and can_leave_out(fn)
-        has_cdf = len(shape) == 1 and isinstance(fn, MIXTURES)
+        has_cdf = len(shape) == 1 and isinstance(fn, MIXTURES | ONE_SIDED)
         try:
             has_cdf = has_cdf and bool(jax.eval_shape(cdf, fn, jnp.zeros(shape, dtype)).shape)
         except NotImplementedError:
             has_cdf = False
-        is_continuous = has_cdf and not any(own.support.is_discrete for own in components(fn))
+        is_continuous = has_cdf and _is_smooth(fn)
         parts = shape[1 : len(shape) - event_dim]
         return Law(fn, shape, takes_gaps, has_cdf, is_continuous, parts)
 
@@ -145,18 +146,27 @@ def can_leave_out(fn: dist.Distribution) -> bool:
 
 
 def cdf(fn: dist.Distribution, y: jax.Array) -> jax.Array:
-    """P(Y <= y) on the whole line. It raises NotImplementedError where NumPyro has none."""
+    """P(Y <= y) before any censoring. It raises NotImplementedError where NumPyro has none."""
     law: Any = unwrapped(fn)
+    if isinstance(law, ONE_SIDED):
+        return cdf(law.base_dist, y)
     if isinstance(law, MIXTURES):
         return sum_of(jnp.exp(log_shares(law)) * _of_components(cdf, law, y), axis=-1)
     (low, high), is_discrete = _ends(law), law.support.is_discrete
     y = jnp.floor(y) if is_discrete else y
     under, over = y < low if is_discrete else y <= low, y >= high
     inside = jnp.where(under | over, _inside(law), y)
-    found = tails(law, inside)
-    below = law.cdf(inside) if found is None else jnp.exp(found.below)
+    below = jnp.exp(tails(law, inside).below)
     # A product, so that a failed fit's NaN shows outside the support too.
     return jnp.where(under | over, 0 * below + over, below)
+
+
+def _is_smooth(fn: dist.Distribution) -> bool:
+    """Whether its density is the slope of its cdf, which a censored row's is not."""
+    fn = unwrapped(fn)
+    if isinstance(fn, MIXTURES):
+        return all(map(_is_smooth, components(fn)))
+    return not (isinstance(fn, ONE_SIDED) or fn.support.is_discrete)
 
 
 def _of_components(method: Any, mixture: Any, y: jax.Array) -> jax.Array:

@@ -34,7 +34,9 @@ class NumPyroModel(Model):
         spare: The latent halves of sites with `obs_mask`.
         likelihood: The observed sites and factors that make up the likelihood.
         observed: Each observed site, and the argument that is its data, if one is.
+        scored: For each observed site of the likelihood, the arguments that reach its data.
         masked: The observed sites and factors whose masks follow from the arguments alone.
+        gapped: Those of them whose masks read their own data, as `~isnan(y)` does.
         imputed: The observed sites whose data holds values of latents.
         censored: The observed sites whose data is not simply a draw from their distribution.
         coupled: A likelihood site that does not have one term for each row, if there is one.
@@ -52,7 +54,9 @@ class NumPyroModel(Model):
     spare: tuple[str, ...]
     likelihood: tuple[str, ...]
     observed: tuple[tuple[str, str | None], ...]
+    scored: tuple[tuple[str, ...], ...]
     masked: tuple[str, ...]
+    gapped: tuple[str, ...]
     imputed: tuple[str, ...]
     censored: tuple[str, ...]
     coupled: str | None
@@ -183,16 +187,36 @@ class NumPyroModel(Model):
         latent = self._from_prior if params is None else _trace.from_values(params)
         sites = _trace.run(_Replicate(self.fn), arguments.values(), latent, key)
         names = *self.latents, *self.discrete, *dict(self.observed)
-        return {name: sites[name]["value"] for name in names}
+        drawn = {name: sites[name]["value"] for name in names}
+        # With obs_mask, the other sites read the two halves merged, under the plain name.
+        stems = [
+            k.removesuffix("_observed") for k in dict(self.observed) if k.endswith("_observed")
+        ]
+        merged = [stem for stem in stems if f"{stem}_unobserved" in drawn]
+        return drawn | {f"{stem}_observed": sites[stem]["value"] for stem in merged}
+
+    def as_data(
+        self, arguments: Arguments, z: PyTree, drawn: Mapping[str, jax.Array]
+    ) -> dict[str, jax.Array]:
+        """{argument: its draw}. Data that marks its own gaps keeps them, the same at any `z`."""
+        data = {name: drawn[site] for site, name in self.observed if name is not None}
+        sites = self.sites(arguments, z) if self.gapped else {}
+        for site, name in self.observed:
+            if name is not None and site in self.gapped:
+                shown = jnp.broadcast_to(jnp.asarray(_trace.shown(sites[site])), data[name].shape)
+                data[name] = jnp.where(shown, data[name], arguments.only(name))
+        return data
 
     def observed_site(self, site: str | None) -> str:
-        """The site that the caller named, or the only observed one."""
+        """The site that the caller named, or the likelihood's only observed one."""
         names = list(dict(self.observed))
-        if site is None and len(names) != 1:
+        if site is not None:
+            renamed = f"{site}_observed"  # by NumPyro, with obs_mask
+            return renamed if site not in names and renamed in names else site
+        chosen = [name for name in names if name in self.likelihood] or names
+        if len(chosen) != 1:
             raise InputError(f"say which site you mean with site=: the observed sites are {names}")
-        if site not in names and f"{site}_observed" in names:  # NumPyro's name, with obs_mask
-            return f"{site}_observed"
-        return names[0] if site is None else site
+        return chosen[0]
 
     def _at(self, z: Mapping[str, jax.Array]) -> _trace.Chooser:
         def value(site: _trace.Site) -> jax.Array:

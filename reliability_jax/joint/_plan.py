@@ -11,8 +11,8 @@ from reliability_jax._errors import InputError
 from reliability_jax._numerics.checks import Shape
 from reliability_jax.joint import _trace
 from reliability_jax.joint._arguments import RESERVED, Arguments
-from reliability_jax.joint._carried import Fate, holds
-from reliability_jax.joint._coordinates import made_up_vector
+from reliability_jax.joint._carried import Fate, carried, holds, whole_shape
+from reliability_jax.joint._coordinates import made_up_z
 from reliability_jax.joint._joint import LogJoint
 from reliability_jax.joint._numpyro import numpyro_model
 from reliability_jax.joint._row_latents import TIES, row_latents, ties_rows
@@ -64,6 +64,9 @@ class Plan:
             self.fates[name] = Fate(True if entries is None else entries, spares_added=spares)
         for name in redraw:
             self._require_reached(name)
+        self._require_fitted_rows_unmoved(
+            [k for k in found.continuous if k not in (*keep, *of_rows)]
+        )
 
     def _choose_values(self, *, goes_on: bool) -> None:
         """Row arguments that are not given are None. But a forecast may need the fitted ones."""
@@ -123,7 +126,7 @@ class Plan:
         goes_on = [fits] if self._extends_each_row(shapes) else []
         if continuous:
             joint = jax.lax.stop_gradient(self._joint)
-            z = joint.unflatten(made_up_vector(joint._layout))
+            z = made_up_z(joint._layout)
             tied = ties_rows(self._model, joint._arguments, z, continuous, self._own.axes)
             # The latent itself is predicted by its distribution, which is right only if fresh.
             self._refuse_unless(~tied | (fits & (self._site not in names)), continuous[0])
@@ -153,6 +156,43 @@ class Plan:
             "for a new series"
         )
         self.faults[message] = ~allowed
+
+    def _require_fitted_rows_unmoved(self, names: list[str]) -> None:
+        """Entries that are added to a latent follow its prior only if no fitted row reads them.
+
+        All rows do where effects are centred on their mean. So draw them twice, and compare.
+        """
+        found, joint = self.found, jax.lax.stop_gradient(self._joint)
+        others = {k: v for k, v in self._new.items() if k not in self._rows}
+        kept = [k for k in names if self.fates.get(k, Fate(spares_added=True)).spares_added]
+        shapes = found.value_shapes | (self._new_shapes if others and kept else {})
+        if not (grown := [name for name in kept if shapes[name] != found.value_shapes[name]]):
+            return
+        values = joint._arguments.values() | jax.lax.stop_gradient(Arguments.of(others)).values()
+        fitted = joint.constrain(made_up_z(joint._layout))
+
+        def latent(site: _trace.Site) -> jax.Array | None:
+            name = site["name"]
+            if name in grown or (name in fitted and whole_shape(site) == fitted[name].shape):
+                return carried(site, fitted[name], Fate())
+            return _trace.origin(site, joint.dtype)
+
+        def terms(key: jax.Array) -> jax.Array:
+            sites = _trace.run(self._model.fn, values, latent, key)
+            logs = {k: _trace.density(sites[k]) for k in found.data_sites if k in sites}
+            same = [own.ravel() for name, own in logs.items() if own.shape == found.shapes[name]]
+            return jnp.concatenate([jnp.zeros(0, joint.dtype), *same])
+
+        try:
+            first, second = jax.lax.map(terms, jax.random.split(jax.random.key(0)))
+        except _trace.MODEL_ERRORS:
+            return  # the new arguments do not go with the fitted rows
+        message = (
+            f"the entries that are added to {grown} would change the fitted rows, as when effects "
+            "are centred on their mean, so the posterior does not hold for them. Give the new "
+            "groups a site of their own, or fit with all the groups"
+        )
+        self.faults[message] = ~jnp.isclose(first, second, 1e-4, 1e-4, equal_nan=True).all()
 
     def _require_reached(self, name: str) -> None:
         """Refuse to redraw a latent whose only way to the site is through one that is kept."""

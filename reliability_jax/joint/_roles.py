@@ -36,6 +36,7 @@ def with_roles(
     """The model behind the joint, and why it cannot hide single rows, if it cannot."""
     likelihood = _likelihood_sites(found, given, rows, named)
     discrete = frozenset(found.discrete)
+    masked = tuple(k for k in found.data_sites if k in found.masks and not found.masks[k].latents)
     model = NumPyroModel(
         rows=rows,
         no_minibatches=None,
@@ -54,9 +55,13 @@ def with_roles(
         spare=tuple(name for name in found.continuous if found.latents[name].has_spare_entries),
         likelihood=likelihood,
         observed=tuple(found.observed.items()),
-        masked=tuple(
-            k for k in found.data_sites if k in found.masks and not found.masks[k].latents
+        scored=tuple(
+            tuple(sorted(found.value_sources[name].arguments))
+            for name in likelihood
+            if name in found.observed
         ),
+        masked=masked,
+        gapped=tuple(k for k in masked if found.observed.get(k) in found.masks[k].arguments),
         imputed=tuple(k for k in found.observed if found.value_sources[k].latents - discrete),
         censored=tuple(k for k in found.observed if k in found.censored or _is_cut(k, found)),
         coupled=None,
@@ -84,10 +89,22 @@ def _with_rows(
     apart = set(own.obstacles) | set(local)
     leaky = [k for k in found.latents if k not in apart and found.sources[k].arguments & set(rows)]
     tying = [name for name in local if own.obstacles.get(name) and not plate]
+    # Only the likelihood is masked, or scaled up from a minibatch.
+    beside = [
+        name
+        for name in found.data_sites
+        if name not in model.likelihood
+        and (
+            found.sources[name].arguments & set(rows)
+            or (plate and plate.name in found.plates[name])
+        )
+    ]
 
     inseparable = None
     if coupled:
         inseparable = f"the site {coupled!r} does not have one term for each of the {count} rows"
+    elif beside:
+        inseparable = f"the site {beside[0]!r} reads the rows, but likelihood= leaves it out"
     elif leaky and not plate:
         inseparable = f"the prior of the site {leaky[0]!r} depends on the rows"
     elif tying:

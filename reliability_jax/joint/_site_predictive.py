@@ -1,7 +1,7 @@
 """One run of a model on new arguments, as the predictive of one site."""
 
 from collections.abc import Mapping
-from functools import partial
+from functools import cache, partial
 
 import jax
 import jax.numpy as jnp
@@ -13,13 +13,8 @@ from reliability_jax._numerics.keys import beside
 from reliability_jax._numerics.typed import PyTree
 from reliability_jax.joint import _indices, _trace
 from reliability_jax.joint._arguments import Arguments
-from reliability_jax.joint._carried import (
-    Fate,
-    carried,
-    has_no_prior,
-    whole_shape,
-)
-from reliability_jax.joint._coordinates import made_up_vector
+from reliability_jax.joint._carried import Fate, carried, whole_shape
+from reliability_jax.joint._coordinates import made_up_vector, made_up_z
 from reliability_jax.joint._distributions import as_predictive
 from reliability_jax.joint._joint import LogJoint
 from reliability_jax.joint._numpyro import numpyro_model
@@ -73,8 +68,9 @@ class SitePredictive:
     def faults(self) -> dict[str, jax.Array]:
         """{message: whether it applies}, for what only the values of the arguments show."""
         faults = dict(self._plan.faults)
+        plain = cache(self._probe)
         if self._model.indexing is not None:
-            faults[INDEX_FAULT] = self._reads_out_of_range()
+            faults[INDEX_FAULT] = self._reads_out_of_range(plain())
         for name, latent in self._found.latents.items():
             if not latent.drawable:
                 message = (
@@ -82,14 +78,13 @@ class SitePredictive:
                     "prior to draw them from. Give the new rows with no values missing, or name "
                     "it in keep= to use its fitted values"
                 )
-                faults[message] = _indices.is_spoilt(self._probe(), self._probe(spoilt=name))
+                faults[message] = _indices.is_spoilt(plain(), self._probe(spoilt=name))
         return faults
 
-    def _reads_out_of_range(self) -> jax.Array:
+    def _reads_out_of_range(self, plain: list[jax.Array]) -> jax.Array:
         """A negative index counts, unless the fit had one: pandas gives -1 to an unknown group."""
-        joint, plain = self._joint, self._probe()
-        z = joint.unflatten(made_up_vector(joint._layout))
-        fit = partial(self._model.site_terms, joint._arguments, z)
+        joint = self._joint
+        fit = partial(self._model.site_terms, joint._arguments, made_up_z(joint._layout))
         fit_wraps = _indices.is_spoilt(fit(), _indices.strictly(fit, negative=True))
         beyond, negative = (
             _indices.is_spoilt(plain, _indices.strictly(self._probe, negative=negative))
@@ -146,7 +141,7 @@ class SitePredictive:
 
     def _latent(self, site: _trace.Site, fitted: jax.Array, spoil: bool) -> jax.Array | None:
         fate = self._plan.fates.get(site["name"], Fate())
-        if fate.fresh is False or not has_no_prior(site) or _trace.is_discrete(site):
+        if fate.fresh is False or not _trace.has_no_prior(site) or _trace.is_discrete(site):
             return carried(site, fitted, fate)
         # There is nothing to draw it from, so it is right for the fitted rows alone.
         blank = _trace.origin(site, fitted.dtype) + (jnp.nan if spoil else 0)

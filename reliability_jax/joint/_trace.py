@@ -170,6 +170,14 @@ def is_censored(site: Site) -> bool:
     return any(isinstance(part, kinds) for part in parts)
 
 
+def has_no_prior(site: Site) -> bool:
+    """Whether it is flat, so that a draw from its distribution means nothing."""
+    return any(
+        isinstance(layer, dist.ImproperUniform) or getattr(layer, "_mask", None) is False
+        for layer in layers(site["fn"])
+    )
+
+
 def stand_in(site: Site) -> jax.Array:
     """A value for a discrete site, where nothing that is kept depends on it."""
     return jnp.zeros(draw_shape(site), int)
@@ -232,7 +240,15 @@ def density(site: Site) -> jax.Array:
     fn, value = site["fn"], jnp.asarray(site["value"])
     with jax.numpy_rank_promotion("allow"):
         intermediates = [site["intermediates"]] if site["intermediates"] else []
-        logs = mended(fn).log_prob(value, *intermediates)
+        try:
+            logs = mended(fn).log_prob(value, *intermediates)
+        except NotImplementedError:
+            if not is_censored(site):
+                raise
+            raise InputError(
+                f"the site {site['name']!r} is censored, but its distribution has no cdf. Choose "
+                "one that has, or give it a cdf method in a subclass"
+            ) from None
         return jnp.asarray(logs if site["scale"] is None else site["scale"] * logs)
 
 

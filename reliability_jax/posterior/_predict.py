@@ -44,7 +44,8 @@ def predict(
             arguments become None if the model can run without them. The site's own data gives
             only its shape and any padding, so a model with no inputs predicts as many rows as it is
             given, and otherwise one.
-        site: The site to predict, by default the only observed one. It may be deterministic.
+        site: The site to predict, by default the likelihood's only observed one. It may be
+            deterministic.
         draws: The number of posterior draws. They are computed in chunks that bound memory.
         collapse: Keep only the moments or the mean probabilities, and never hold all the draws.
         keep: Latent sites of the training rows to use as fitted, to predict those same rows again.

@@ -238,3 +238,19 @@ def test_what_cannot_be_summed_is_refused(mean, message):
 
     with pytest.raises(ValueError, match=message):
         rj.log_joint(model, {"y": Y})
+
+
+def test_a_masked_first_step_leaves_the_evidence_alone():
+    def model(y):
+        mu = numpyro.sample("mu", dist.Normal())
+
+        def step(last, y):
+            with handlers.mask(mask=~jnp.isnan(y)):
+                z = numpyro.sample("z", dist.Categorical(jnp.asarray(MOVES)[last]))
+                numpyro.sample("y", dist.Normal(mu * z), obs=y)
+            return z, None
+
+        scan(step, 0, y)
+
+    found = rj.log_joint(model, {"y": [np.nan, np.nan, 2.0]}).log_likelihood({"mu": 2.0})
+    np.testing.assert_allclose(found, np.log(MOVES.mean(0) @ stats.norm.pdf([2, 0])), 1e-12)

@@ -141,3 +141,85 @@ def test_a_censored_check_compares_like_with_like_or_refuses():
     assert_mean(check.replicates, 1 - np.exp(-1))
     simulated = joint.simulate(KEY, {"rate": 1.0}, record=record)[1].arguments
     assert_mean(simulated["cut"], np.exp(-1))
+
+
+def doses(dose, response):
+    slope = numpyro.sample("slope", dist.Normal())
+    with numpyro.plate("rows", len(dose)):
+        dose = numpyro.sample("dose", dist.Normal(), obs=dose, obs_mask=~jnp.isnan(dose))
+        numpyro.sample("response", dist.Delta(slope * dose).mask(False), obs=response)
+
+
+@pytest.mark.parametrize(
+    ("record", "gaps"),
+    [
+        (None, np.isnan(Y)),
+        (lambda s: {"response": s["response"]}, np.isnan(Y)),
+        (lambda s: {"dose": s["dose_observed"]}, False),
+    ],
+)
+def test_simulated_responses_go_with_the_simulated_doses(record, gaps):
+    joint = rj.log_joint(doses, {"dose": Y, "response": np.ones(6)})
+    truth, simulated = joint.simulate(KEY, record=record)
+    dose, response = simulated.arguments.values()
+    np.testing.assert_array_equal(np.isnan(dose), gaps)
+    whole = np.where(gaps, truth["dose_unobserved"], dose)
+    np.testing.assert_allclose(response, truth["slope"] * whole, 1e-12)
+
+
+def modelled_input(x, y=None, is_modelled=True):
+    mu = numpyro.sample("mu", dist.Normal())
+    if is_modelled:
+        numpyro.sample("x", dist.Normal(), obs=x)
+    numpyro.sample("y", dist.Normal(mu * x), obs=y)
+
+
+def test_a_score_that_covers_an_input_is_not_compared_with_one_that_does_not():
+    def scored(is_modelled, **options):
+        data = {"x": Y[:3], "y": Y[:3], "is_modelled": is_modelled}
+        joint = rj.log_joint(modelled_input, data, rows=("x", "y"), **options)
+        return rj.infer.loo(KEY, rj.GaussianPosterior(joint, [14 / 15], 15**-0.5), joint, draws=50)
+
+    plain = scored(False)
+    assert rj.infer.elpd_difference(plain, scored(True)).problems["different_data"]
+    alike = rj.infer.elpd_difference(scored(True, likelihood="y"), plain)
+    assert not alike.problems["different_data"]
+    np.testing.assert_allclose(alike.difference, 0, atol=1e-10)
+
+
+def test_rows_outside_the_likelihood_are_neither_masked_nor_cut():
+    build = partial(rj.log_joint, modelled_input, {"x": Y[:3], "y": Y[:3]}, rows=("x", "y"))
+    with pytest.raises(ValueError, match="'x' reads the rows"):
+        build(likelihood="y", mask=[True, True, False])
+    joint = build(likelihood="y")
+    with pytest.raises(ValueError, match="'x' reads the rows"):
+        joint.minibatch([0])
+    posterior = rj.Posterior.from_draws(joint, {"mu": [2.0]})
+    np.testing.assert_allclose(rj.predict(KEY, posterior, joint, {"x": [3.0]}, draws=1).mean, 6)
+
+
+def test_a_censored_site_has_an_exact_cdf():
+    joint = rj.log_joint(survival, {"time": [1.0, 1.0], "cut": [False, True]})
+    posterior = rj.Posterior.from_draws(joint, {"rate": np.log([1.0, 2.0])})
+    found = rj.predict(KEY, posterior, joint, {}, draws=2)
+    below = 1 - (np.exp(-3) + np.exp(-6)) / 2
+    np.testing.assert_allclose(found.cdf(3.0), below, 1e-12)
+    np.testing.assert_allclose(found.quantile(below), 3, 1e-9)
+    assert not found.is_continuous
+
+
+def test_censoring_needs_a_cdf():
+    def model(y, cut):
+        law = dist.VonMises(numpyro.sample("mu", dist.Normal()), 1.0)
+        numpyro.sample("y", dist.RightCensoredDistribution(law, cut), obs=y)
+
+    with pytest.raises(rj.InputError, match="'y' is censored, but its distribution has no cdf"):
+        rj.log_joint(model, {"y": [1.0], "cut": [True]})
+
+
+def test_data_that_is_an_input_too_is_not_replaced_under_the_other_draws():
+    joint = rj.log_joint(modelled_input, {"x": Y[:3], "y": Y[:3]})
+    with pytest.raises(rj.InputError, match="reads its data 'x' as an input"):
+        joint.simulate(KEY)
+    data = joint.simulate(KEY, {"mu": 1e6}, record=lambda _: {"x": Y[:3]})[1].arguments
+    np.testing.assert_allclose(data["y"], 1e6 * data["x"], atol=5)

@@ -230,3 +230,25 @@ def test_a_masked_index_may_be_anything():
 
     rows = rj.log_joint(model, GROUPS | {"g": [0, 1, 99]}).log_likelihood({"a": jnp.zeros(3)})
     np.testing.assert_allclose(rows, [-0.918939, -5.418939, 0], 1e-6)
+
+
+def test_a_missing_category_is_not_fitted_as_the_last_group():
+    def rows(g):
+        joint = rj.log_joint(grouped, GROUPS | {"g": g})
+        return joint.log_likelihood({"a": GROUPS["y"], "mu": 0.0})
+
+    with pytest.raises(ValueError, match="'g' has a negative index"):
+        rows(np.array([0, -1, 2]))
+    found = jax.vmap(rows)(np.array([[0, 1, -1], [0, -1, 2]]))
+    np.testing.assert_allclose(found, [[-np.log(2 * np.pi) / 2] * 3, [np.nan] * 3], 1e-12)
+
+
+def test_a_new_group_may_not_move_the_fitted_ones():
+    def centred(g, y=None, groups=3):
+        a = numpyro.sample("a", dist.Normal().expand([groups]))
+        numpyro.sample("y", dist.Normal((a - a.mean())[g]), obs=y)
+
+    joint = rj.log_joint(centred, GROUPS, rows=("g", "y"))
+    posterior = rj.Posterior.from_draws(joint, {"a": Y[None]})
+    with pytest.raises(ValueError, match=r"added to \['a'\] would change the fitted rows"):
+        rj.predict(KEY, posterior, joint, {"g": [0, 3], "groups": 4}, draws=1)
