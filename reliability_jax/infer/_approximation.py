@@ -34,7 +34,7 @@ class Approximated(Judged):
     }
 
     @property
-    def caveat(self) -> str:
+    def _caveat(self) -> str:
         """What it does not show that no check failed."""
         if getattr(self, "pareto_k", None) is None:
             return "The approximation was not tested against the posterior: check_draws was 0."

@@ -52,7 +52,7 @@ class ChainInfo(MethodInfo):
     }
 
     @classmethod
-    def of_chains(cls, draws: PyTree, problems: Mapping[str, jax.Array], **fields: object) -> Self:
+    def _of_chains(cls, draws: PyTree, problems: Mapping[str, jax.Array], **fields: object) -> Self:
         """A sampler's report: `diagnose(draws)`, with its own problems and fields."""
         mixing = diagnose(draws)
         figures = {name: getattr(mixing, name) for name in ("rhat", "ess", "each_rhat", "each_ess")}

@@ -107,7 +107,7 @@ def _judged(
     # After minibatches, the work must not grow with the rows.
     if batch_size and guide and has_row_latents(joint):
         joint = guided_batch(jax.random.key(0), joint, guide, batch_size)
-        posterior = replace(posterior, _coordinates=joint.coordinates)
+        posterior = replace(posterior, _coordinates=joint._coordinates)
     points = _points(posterior, joint)
     if batch_size and not has_row_latents(joint):
         rows = jax.eval_shape(terms_at, joint, points[0]).rows.size

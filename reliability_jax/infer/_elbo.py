@@ -78,7 +78,7 @@ def estimate(
         # Mirrored pairs cancel all the noise that a Gaussian posterior puts in the mean's gradient.
         noise = jax.random.normal(key, (-(-draws // 2), *q.loc.shape), q.loc.dtype)
         mirrored = jnp.concatenate([noise, -noise])[:draws]
-        vectors = jax.vmap(q.from_noise)(mirrored)
+        vectors = jax.vmap(q._from_noise)(mirrored)
         log_q = jax.vmap(lax.stop_gradient(q).log_density)(vectors)
     else:
         vectors, log_q = jax.vmap(partial(q.draw, gradient=gradient))(jax.random.split(key, draws))

@@ -65,9 +65,9 @@ def as_optimum(
         if not isinstance(q, GaussianPosterior):
             return -log_ratios(own_key, q, joint, draws)[1].mean()
         density: Callable[..., jax.Array] = jax.checkpoint(
-            lambda noise: log_density(at_params_of(q, joint))(q.from_noise(noise))
+            lambda noise: log_density(at_params_of(q, joint))(q._from_noise(noise))
         )
-        return -map_bounded(density, _balanced_noise(own_key, q.loc, draws)).mean() - q.log_volume
+        return -map_bounded(density, _balanced_noise(own_key, q.loc, draws)).mean() - q._log_volume
 
     # At the maximum, only the joint's own change moves the bound.
     slope = slope_only(loss(flat))
@@ -94,7 +94,9 @@ def _gaussians(start: GaussianPosterior, family: str) -> tuple[PyTree, Family]:
         def full_rank(free: dict[str, jax.Array]) -> GaussianPosterior:
             # Dividing keeps the optimiser's noise in a whole row as small as that of one entry.
             change = jnp.diag(jnp.exp(free["log_scale"])) + jnp.tril(free["lower"], -1) / size**0.5
-            return start.with_moments(start.from_noise(free["shift"]), matmul(start.factor, change))
+            return start._with_moments(
+                start._from_noise(free["shift"]), matmul(start._factor, change)
+            )
 
         return free | {"lower": jnp.diag(zeros)}, full_rank
 
@@ -105,8 +107,8 @@ def _gaussians(start: GaussianPosterior, family: str) -> tuple[PyTree, Family]:
         stds = 1 / jnp.linalg.norm(inverse, axis=0)
 
     def mean_field(free: dict[str, jax.Array]) -> GaussianPosterior:
-        return start.with_moments(
-            start.from_noise(free["shift"]), stds * jnp.exp(free["log_scale"])
+        return start._with_moments(
+            start._from_noise(free["shift"]), stds * jnp.exp(free["log_scale"])
         )
 
     return free, mean_field

@@ -194,7 +194,7 @@ class _Chain(NamedTuple):
 def _report(posterior: SampledPosterior, record: _Record, step_size: jax.Array) -> HamiltonianInfo:
     count = record.diverged.sum()
     each_step = dict(zip(_FIGURES, jnp.unstack(record.figures, axis=-1), strict=True))
-    return HamiltonianInfo.of_chains(
+    return HamiltonianInfo._of_chains(
         posterior,
         {"divergences": count > _DIVERGENT_SHARE * record.diverged.size},
         divergences=count,

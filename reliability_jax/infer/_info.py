@@ -34,5 +34,5 @@ def summary(info: Judged | Status | tuple[object, Judged]) -> str:
     if not isinstance(judged, Judged | Status):
         raise TypeError(f"summary takes an info or a fit, not a {type(judged).__name__}")
     status = judged if isinstance(judged, Status) else judged.status
-    caveat = getattr(getattr(judged, "info", judged), "caveat", None)
+    caveat = getattr(getattr(judged, "info", judged), "_caveat", None)
     return f"{status.advice} {caveat}" if caveat and status.ok.all() else status.advice

@@ -40,7 +40,7 @@ def _gaussian_kl(q: Gaussian, p: Gaussian) -> jax.Array:
     def parts(x: Gaussian) -> tuple[jax.Array, jax.Array]:
         if isinstance(x, LinearPosterior):
             return x.mean, plain_cholesky(x.covariance)
-        return x.loc, x.scale if diagonal else x.factor
+        return x.loc, x.scale if diagonal else x._factor
 
     def one(
         q_loc: jax.Array, q_scale: jax.Array, p_loc: jax.Array, p_scale: jax.Array

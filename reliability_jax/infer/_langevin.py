@@ -197,7 +197,7 @@ def _sample(
     else:
         gaussians, step = frames(joint, positions), None
     posterior, first = _run(chain_key, joint, gaussians, step, heat, friction, plan)
-    return posterior, LangevinInfo.of_chains(posterior, {}, step_size=first)
+    return posterior, LangevinInfo._of_chains(posterior, {}, step_size=first)
 
 
 @jit(static_argnames="plan")
@@ -258,7 +258,7 @@ def _chain(
 
     def draw(now: _Particle, number: jax.Array) -> tuple[_Particle, jax.Array]:
         now = lax.fori_loop(steps_until(number), steps_until(number + 1), step, now)
-        return now, frame.from_noise(now.position)
+        return now, frame._from_noise(now.position)
 
     numbers = jnp.arange(plan.draws * (plan.cycles or 1))
     start = _Particle(origin, jax.random.normal(momentum_key, origin.shape, origin.dtype))

@@ -116,8 +116,8 @@ def _gaussian_at(joint: LogJoint, mode: jax.Array) -> GaussianPosterior:
 def _or_narrow(joint: LogJoint, found: Minimum, start: jax.Array) -> GaussianPosterior:
     q, narrow = _gaussian_at(joint, found.x), narrow_gaussian(joint, start)
     usable = found.converged & jnp.isfinite(q.scale).all()
-    return q.with_moments(
-        jnp.where(usable, q.loc, start), jnp.where(usable, q.scale, narrow.factor)
+    return q._with_moments(
+        jnp.where(usable, q.loc, start), jnp.where(usable, q.scale, narrow._factor)
     )
 
 
@@ -128,7 +128,7 @@ def _result(
     objective = negative_log_density(joint, jacobian=True)
     q = _gaussian_at(joint, implicit_minimum(objective, found.x))
     value, curved = -objective(q.loc), found.curved & jnp.isfinite(q.scale).all()
-    log_evidence = value + q.log_volume + joint.size * math.log(2 * math.pi) / 2
+    log_evidence = value + q._log_volume + joint.size * math.log(2 * math.pi) / 2
     problems = optimum_problems(found._replace(curved=curved), value)
     figures = {"log_density": value, "steps": found.steps, "distance": found.distance}
     if not check_draws:

@@ -109,7 +109,7 @@ def mclmc(
     )
     posterior, chain = _run(chain_key, joint, gaussians, target, *lengths)
     count, error = chain.failures.sum(), largest(chain.energy_variance)
-    return posterior, MclmcInfo.of_chains(
+    return posterior, MclmcInfo._of_chains(
         posterior,
         {"divergences": count > 0, "energy": ~(error <= _ENERGY_SLACK * target)},
         divergences=count,
@@ -166,7 +166,7 @@ def _run(
 
         def draw(state: IntegratorState, key: jax.Array) -> tuple[IntegratorState, PyTree]:
             state, (failed, errors) = lax.scan(step, state, jax.random.split(key, thin))
-            vector = frame.from_noise(state.position.astype(joint.dtype))
+            vector = frame._from_noise(state.position.astype(joint.dtype))
             return state, (vector, failed.sum(), errors.mean())
 
         _, (vectors, failed, errors) = lax.scan(draw, state, jax.random.split(steps_key, draws))

@@ -44,17 +44,17 @@ class HeavyTailed(Posterior):
             jax.random.normal(key, (len(loc) + self._df,), loc.dtype), [len(loc)]
         )
         noise /= jnp.sqrt(jnp.mean(spare**2))
-        return self.gaussian.from_noise(noise), self._log_prob_of_noise(noise)
+        return self.gaussian._from_noise(noise), self._log_prob_of_noise(noise)
 
     def log_density(self, vector: jax.Array) -> jax.Array:
-        return self._log_prob_of_noise(self.gaussian.to_noise(vector))
+        return self._log_prob_of_noise(self.gaussian._to_noise(vector))
 
     def _log_prob_of_noise(self, noise: jax.Array) -> jax.Array:
         df, size = self._df, len(noise)
         constant = math.lgamma((df + size) / 2) - math.lgamma(df / 2)
         constant -= size / 2 * math.log(df * math.pi)
         decay = (df + size) / 2 * jnp.log1p(jnp.sum(noise**2) / df)
-        return constant - self.gaussian.log_volume - decay
+        return constant - self.gaussian._log_volume - decay
 
 
 @pytree
@@ -129,10 +129,10 @@ def _moved(
         weights = jax.nn.softmax(jnp.where(jnp.isnan(ratios), -jnp.inf, ratios))
         # Truncated, so that no few draws decide.
         weights = jnp.minimum(weights, draws**-0.5)
-        weights, noise = weights / weights.sum(), jax.vmap(q.to_noise)(vectors)
+        weights, noise = weights / weights.sum(), jax.vmap(q._to_noise)(vectors)
         shift = matmul(weights, noise)
         stds = jnp.sqrt(matmul(weights, (noise - shift[None]) ** 2))
-        following = q.with_moments(q.from_noise(shift), q.scale * stds[None])
+        following = q._with_moments(q._from_noise(shift), q.scale * stds[None])
         return select(effective_size(weights) > joint.size, following, q)
 
     q, moved = settled(settle_key, joint, proposal.gaussian)

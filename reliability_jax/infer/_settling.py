@@ -52,7 +52,7 @@ def settled(
         keep = stays | ~all_finite((moved.loc, moved.scale))
         return _Round(now.number + 1, ~stays, select(keep, now.q, moved))
 
-    first = _Round(0, True, q.with_moments(q.loc, q.factor))
+    first = _Round(0, True, q._with_moments(q.loc, q._factor))
     last = lax.while_loop(lambda now: now.more & (now.number < _ROUNDS), advance, first)
     return last.q, jnp.asarray(last.more)
 
@@ -67,4 +67,4 @@ def _step(
     largest = jnp.maximum(abs(shift).max(), jnp.linalg.norm(excess, axis=1).max())
     rate = pace.astype(noise.dtype) / jnp.maximum(2 + len(shift) / len(noise), largest)
     change = jnp.diag(jnp.exp(rate * jnp.diagonal(excess) / 2)) + rate * jnp.tril(excess, -1)
-    return q.with_moments(q.from_noise(rate * shift), matmul(q.scale, change))
+    return q._with_moments(q._from_noise(rate * shift), matmul(q.scale, change))

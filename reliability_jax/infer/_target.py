@@ -43,7 +43,7 @@ def given_starts(joint: LogJoint, init: PyTree, chains: int | None) -> jax.Array
     if init is None:
         return None
     lead = () if chains is None else (chains,)
-    vectors = joint.flatten(init, name="init")
+    vectors = joint._layout.flatten(init, "init")
     if vectors.shape[:-1] not in ((), lead):
         raise InputError(f"init has the leading axes {vectors.shape[:-1]}, not () or {lead}")
     return jnp.broadcast_to(vectors, (*lead, joint.size))

@@ -72,10 +72,10 @@ class ViInfo(MethodInfo, Approximated):
     remedies: ClassVar = {"not_converged": NOT_CONVERGED}
 
     @property
-    def caveat(self) -> str:
+    def _caveat(self) -> str:
         """What it does not show that no check failed."""
         if self.pareto_k is not None:
-            return super().caveat
+            return super()._caveat
         return (
             "An amortised guide is not tested against the posterior, and has converged only to "
             "within the noise of a minibatch. Compare it with nuts on a few rows."
@@ -245,7 +245,7 @@ def _amortised(key: jax.Array, joint: LogJoint, settings: _Settings) -> tuple[Po
     # The posterior is put together out here, since a compiled program would copy its data.
     guide_params, model_params, info = _fit_amortised(key, joint, settings)
     guide = cast(Callable[..., object], settings.family)
-    return GuidePosterior(with_params(joint, model_params).coordinates, guide_params, guide), info
+    return GuidePosterior(with_params(joint, model_params)._coordinates, guide_params, guide), info
 
 
 @jit(static_argnames="settings")
@@ -306,7 +306,7 @@ def _batch(key: jax.Array, joint: LogJoint, settings: _Settings) -> LogJoint:
 
 def _on_rows(q: Posterior, batch: LogJoint) -> Posterior:
     """The same guide, over the latents of a minibatch."""
-    return replace(q, _coordinates=at_params_of(q, batch).coordinates)
+    return replace(q, _coordinates=at_params_of(q, batch)._coordinates)
 
 
 def _climb(

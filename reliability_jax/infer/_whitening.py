@@ -27,7 +27,7 @@ def plain_frames(joint: LogJoint, positions: jax.Array, scale: float) -> Gaussia
 
 def in_frame(joint: LogJoint, frame: GaussianPosterior, white: jax.Array) -> jax.Array:
     """The log density at whitened coordinates, in their dtype."""
-    vector = frame.from_noise(white.astype(joint.dtype))
+    vector = frame._from_noise(white.astype(joint.dtype))
     return jnp.asarray(joint.log_density(joint.unflatten(vector)), white.dtype)
 
 

@@ -75,7 +75,7 @@ def _guide_shapes(
 ) -> list[dict[str, PyTree]]:
     """For all rows, and for a minibatch."""
     batch = jax.eval_shape(with_own_latents, joint, jax.ShapeDtypeStruct((size,), np.int32))
-    return [guide_shapes(own.coordinates, guide)[kind] for own in (joint, batch)]
+    return [guide_shapes(own._coordinates, guide)[kind] for own in (joint, batch)]
 
 
 def with_weight(batch: LogJoint, weight: float) -> LogJoint:

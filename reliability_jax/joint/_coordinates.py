@@ -32,6 +32,9 @@ class Coordinates:
     model: Model = static()
     layout: Layout = static()
 
+    def __repr__(self) -> str:
+        return f"<over {self.layout.named_shapes}>"
+
     @jit
     def lean(self) -> "Coordinates":
         """With only the arguments that supports, deterministic and discrete sites read."""
@@ -126,7 +129,8 @@ class SavedCoordinates(NamedTuple):
 
     def with_code(self, like: Sequence[object]) -> Coordinates:
         """With the model of the joint in `like`, which must be the model that was fitted."""
-        found = [part.coordinates for part in like if hasattr(part, "coordinates")]
+        # A joint's is a property of its class, and a posterior's is not.
+        found = [part._coordinates for part in like if hasattr(type(part), "_coordinates")]  # type: ignore[attr-defined]
         if not found:
             raise InputError("it holds a posterior, so like= must give its joint")
         given: Coordinates = replace(found[0], anchor=self.anchor)

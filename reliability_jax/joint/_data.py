@@ -78,7 +78,7 @@ def replicated(
     model, params = numpyro_model(joint._model, "drawing data"), None
     if vector is not None:
         discrete_key = beside(key)
-        params = joint.coordinates.complete(discrete_key, vector)
+        params = joint._coordinates.complete(discrete_key, vector)
     drawn = model.replicate(key, joint._arguments, params)
     if record is None:
         return drawn[site], joint

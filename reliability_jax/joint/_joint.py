@@ -57,6 +57,9 @@ class LogJoint:
     _model: Model = static()
     _layout: Layout = static()
 
+    def __repr__(self) -> str:
+        return f"<LogJoint over {self._layout.named_shapes}, with the rows in {self._model.rows}>"
+
     @classmethod
     def from_functions(
         cls,
@@ -124,8 +127,8 @@ class LogJoint:
         return self._arguments.given()
 
     @property
-    def coordinates(self) -> Coordinates:
-        """The map from vectors to parameters, which a posterior keeps. It is opaque."""
+    def _coordinates(self) -> Coordinates:
+        """The map from vectors to parameters, which a posterior keeps."""
         anchor = cast(jax.Array, np.zeros(self.prior_power.shape, bool))  # costs no program
         return Coordinates(anchor, self._arguments, self._model, self._layout)
 
@@ -168,9 +171,9 @@ class LogJoint:
                 raise InputError(f"params{jax.tree_util.keystr(path)} is not inside its support")
         return z
 
-    def flatten(self, z: PyTree, *, name: str = "z") -> jax.Array:
-        """z as a vector `(..., size)`, with the sites in alphabetical order. Errors say `name`."""
-        return self._layout.flatten(z, name)
+    def flatten(self, z: PyTree) -> jax.Array:
+        """z as a vector `(..., size)`, with the sites in alphabetical order."""
+        return self._layout.flatten(z)
 
     def unflatten(self, flat: Numbers) -> PyTree:
         """The inverse of `flatten`."""
@@ -291,7 +294,7 @@ class LogJoint:
     def without_code(self) -> "SavedJoint":
         """What `rj.io.save` keeps of it."""
         powers = self.likelihood_power, self.prior_power
-        return SavedJoint(self.coordinates, self.mask, *powers, self._row_scale)
+        return SavedJoint(self._coordinates, self.mask, *powers, self._row_scale)
 
     @property
     def _validity(self) -> Validity:

@@ -32,9 +32,14 @@ class Layout:
         """The length of the vector."""
         return sum(map(math.prod, self.shapes))
 
+    @property
+    def named_shapes(self) -> PyTree:
+        """z, with each array's shape in its place."""
+        return self.structure.unflatten(self.shapes)
+
     def leaves(self, z: PyTree, name: str = "z") -> tuple[list[jax.Array], Shape]:
         """The arrays of `z` in this dtype, and the leading axes that they share."""
-        wanted = self.structure.unflatten(self.shapes)
+        wanted = self.named_shapes
         try:
             leaves = [jnp.asarray(leaf, self.dtype) for leaf in self.structure.flatten_up_to(z)]
         except (ValueError, TypeError):

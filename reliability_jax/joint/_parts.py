@@ -16,7 +16,7 @@ def check_joint(joint: LogJoint) -> None:
         raise TypeError(f"joint must come from rj.log_joint, not be a {type(joint).__name__}")
     if joint.prior_power.ndim:
         raise InputError(f"the joint has the leading axes {joint.prior_power.shape}: use jax.vmap")
-    require_fitted_params(joint.coordinates)
+    require_fitted_params(joint._coordinates)
 
 
 def require_fitted_params(coordinates: Coordinates) -> None:

@@ -101,7 +101,7 @@ class SitePredictive:
         return [jnp.asarray(part) for part in parts]
 
     def _site_at(self, key: jax.Array, vector: jax.Array, spoilt: str | None = None) -> _trace.Site:
-        fitted = self._joint.coordinates.complete(beside(key), vector)
+        fitted = self._joint._coordinates.complete(beside(key), vector)
 
         def run(given: Mapping[str, jax.Array]) -> dict[str, _trace.Site]:
             def latent(site: _trace.Site) -> jax.Array | None:

@@ -47,7 +47,7 @@ class Posterior:
     @classmethod
     def of(cls, joint: LogJoint, *fields: PyTree, **named: PyTree) -> Self:
         """One over this joint's parameters, with the subclass's own fields."""
-        posterior = cls(joint.coordinates.lean(), *fields, **named)
+        posterior = cls(joint._coordinates.lean(), *fields, **named)
         if cls.log_density is not Posterior.log_density:
             require_pytree(posterior)
             vector = jax.ShapeDtypeStruct((joint.size,), joint.dtype)
@@ -68,7 +68,7 @@ class Posterior:
             >>> rj.Posterior.from_draws(joint, {"p": jnp.array([0.0, 2.0])}).draws
             {'p': Array([[0.5   , 0.8808]], dtype=float32)}
         """
-        flat = joint.flatten(draws, name="draws")
+        flat = joint._layout.flatten(draws, "draws")
         if flat.ndim not in (2, 3) or not flat.size:
             raise InputError(f"draws need the axes (chains, draws) or (draws,): {flat.shape[:-1]}")
         return SampledPosterior.of(joint, flat.reshape(-1, *flat.shape[-2:]))
@@ -177,10 +177,11 @@ def require_fit_of(
     require_pytree(posterior)
     if joint is None:
         return
-    own, other = posterior._coordinates.layout, joint.coordinates.layout
+    own, other = posterior._coordinates.layout, joint._coordinates.layout
     if (own.structure, own.shapes) != (other.structure, other.shapes):
-        shapes = [layout.structure.unflatten(layout.shapes) for layout in (own, other)]
-        raise InputError(f"{name} is over {shapes[0]}, but the joint is over {shapes[1]}")
+        raise InputError(
+            f"{name} is over {own.named_shapes}, but the joint is over {other.named_shapes}"
+        )
 
 
 def at_params_of(fit: Posterior, joint: LogJoint) -> LogJoint:
@@ -200,7 +201,7 @@ def with_params_of(joint: LogJoint, fit: P) -> P:
 
 def with_discrete(key: jax.Array, joint: LogJoint, vectors: jax.Array) -> PyTree:
     """What `sample` gives, at these vectors `(draws, size)`."""
-    return _completed(key, joint.coordinates, vectors)
+    return _completed(key, joint._coordinates, vectors)
 
 
 def over_fits(

@@ -52,7 +52,7 @@ class GaussianPosterior(Posterior):
                 if not checks.is_traced(valid) and not valid:
                     raise InputError("scale must be lower triangular, with a positive diagonal")
                 scale = jnp.where(valid, jnp.tril(scale), jnp.nan)
-        set_fields(self, _coordinates=joint.coordinates.lean(), loc=loc, scale=scale)
+        set_fields(self, _coordinates=joint._coordinates.lean(), loc=loc, scale=scale)
 
     @classmethod
     def of(cls, joint: LogJoint, *fields: Numbers, **named: Numbers) -> "GaussianPosterior":
@@ -72,7 +72,7 @@ class GaussianPosterior(Posterior):
     @property
     def covariance(self) -> jax.Array:
         """`(..., size, size)`."""
-        return matmul(self.factor, self.factor.mT)
+        return matmul(self._factor, self._factor.mT)
 
     @property
     def params(self) -> PyTree:
@@ -83,7 +83,7 @@ class GaussianPosterior(Posterior):
         """The log density at z, whose leading axes broadcast against those of the fits."""
 
         def one(loc: jax.Array, scale: jax.Array, vector: jax.Array) -> jax.Array:
-            return self.with_moments(loc, scale).log_density(vector)
+            return self._with_moments(loc, scale).log_density(vector)
 
         signature = f"(n),{'(n)' if self.is_diagonal else '(n,n)'},(n)->()"
         with jax.numpy_rank_promotion("allow"):
@@ -93,7 +93,7 @@ class GaussianPosterior(Posterior):
             )
 
     @property
-    def factor(self) -> jax.Array:
+    def _factor(self) -> jax.Array:
         """`scale` as a matrix."""
         if not self.is_diagonal:
             return self.scale
@@ -101,37 +101,37 @@ class GaussianPosterior(Posterior):
         return self.scale[..., None] * jnp.expand_dims(identity, range(self.loc.ndim - 1))
 
     @property
-    def log_volume(self) -> jax.Array:
+    def _log_volume(self) -> jax.Array:
         """log det scale, for one fit."""
         return jnp.log(self.scale if self.is_diagonal else jnp.diagonal(self.scale)).sum()
 
-    def with_moments(self, loc: jax.Array, scale: jax.Array) -> "GaussianPosterior":
+    def _with_moments(self, loc: jax.Array, scale: jax.Array) -> "GaussianPosterior":
         """Other moments, unchecked."""
         return without_checks(
             GaussianPosterior, _coordinates=self._coordinates, loc=loc, scale=scale
         )
 
-    def from_noise(self, noise: jax.Array) -> jax.Array:
+    def _from_noise(self, noise: jax.Array) -> jax.Array:
         """loc + scale noise, for one fit and one vector."""
         return self.loc + (self.scale * noise if self.is_diagonal else matmul(self.scale, noise))
 
-    def to_noise(self, vector: jax.Array) -> jax.Array:
-        """The inverse of `from_noise`."""
+    def _to_noise(self, vector: jax.Array) -> jax.Array:
+        """The inverse of `_from_noise`."""
         if self.is_diagonal:
             return (vector - self.loc) / self.scale
         return lower_solve(self.scale, vector - self.loc)
 
     def log_density(self, vector: jax.Array) -> jax.Array:
         """`log_prob` for one fit and one vector."""
-        return self._log_prob_of_noise(self.to_noise(vector))
+        return self._log_prob_of_noise(self._to_noise(vector))
 
     def _log_prob_of_noise(self, noise: jax.Array) -> jax.Array:
-        return -(jnp.sum(noise**2) + len(noise) * math.log(2 * math.pi)) / 2 - self.log_volume
+        return -(jnp.sum(noise**2) + len(noise) * math.log(2 * math.pi)) / 2 - self._log_volume
 
     def draw(self, key: jax.Array, gradient: Gradient = "total") -> tuple[jax.Array, jax.Array]:
         """One vector and its log q."""
         noise = self._noise(key)
-        vector = self.from_noise(noise)
+        vector = self._from_noise(noise)
         if gradient == "total":
             return vector, self._log_prob_of_noise(noise)
         if gradient == "path":

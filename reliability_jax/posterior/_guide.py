@@ -37,8 +37,8 @@ class GuidePosterior(Posterior):
         key: jax.Array, joint: LogJoint, guide: Callable[..., object]
     ) -> tuple[PyTree, Callable[[PyTree], "GuidePosterior"]]:
         """The guide's own start as free parameters, and the function from those to a posterior."""
-        free, constrain = guide_parameters(key, joint.coordinates, guide)
-        return free, lambda free: GuidePosterior(joint.coordinates, constrain(free), guide)
+        free, constrain = guide_parameters(key, joint._coordinates, guide)
+        return free, lambda free: GuidePosterior(joint._coordinates, constrain(free), guide)
 
     @guarded
     def draw(self, key: jax.Array, gradient: Gradient = "total") -> tuple[jax.Array, jax.Array]:

@@ -106,7 +106,7 @@ def kl_by_quadrature(fits, joint, exact):
     weights = np.prod(weights[places] / weights.sum(), axis=1)
 
     def one(q):
-        vectors = jax.vmap(q.from_noise)(nodes[places])
+        vectors = jax.vmap(q._from_noise)(nodes[places])
         ratios = jax.vmap(lambda v: joint.log_density(joint.unflatten(v)) - q.log_density(v))
         return exact.log_evidence - weights @ ratios(vectors)
 
