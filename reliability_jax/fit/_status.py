@@ -30,8 +30,8 @@ class Status:
 
     Example:
         >>> status = rj.calibrate.variance_scaling(rj.Normal([0.0], 1.0), [0.0]).status
-        >>> print(status.ok, list(status.problems))
-        False ['not_fitted']
+        >>> status
+        Status(ok=False, problems={'not_fitted': True})
     """
 
     ok: jax.Array
@@ -40,6 +40,10 @@ class Status:
     _flags: dict[str, jax.Array]
     _figures: dict[str, jax.Array]
     _remedies: tuple[tuple[str, str], ...] = static()
+
+    def __repr__(self) -> str:
+        problems = ", ".join(f"{name!r}: {failed}" for name, failed in self.problems.items())
+        return f"Status(ok={self.ok}, problems={{{problems}}})"
 
     @property
     def advice(self) -> str:
