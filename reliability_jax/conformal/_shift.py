@@ -120,4 +120,5 @@ def _fit(
 @jit
 def _ratio(fit: DensityRatio, x: jax.Array) -> jax.Array:
     logs = matmul(x - fit.centre[None], fit.slopes) + fit.offset
-    return jnp.exp(jnp.minimum(logs, jnp.log(jnp.finfo(x.dtype).max) / 2))
+    most = jnp.log(jnp.finfo(x.dtype).max) / 2
+    return jnp.exp(jnp.where(logs > most, most, logs))

@@ -12,6 +12,7 @@ from reliability_jax._numerics.memory import for_device
 from reliability_jax._numerics.pytree import pytree
 from reliability_jax.fit import Fit, Info
 from reliability_jax.gp._kernels import Kernel, checked_matrix, variances
+from reliability_jax.predictive import non_negative
 
 Pair = tuple[jax.Array, jax.Array]
 
@@ -58,7 +59,7 @@ class Latent:
 
         def chunk(X: jax.Array) -> Pair:
             mean, learned, doubted = self.project(kernel, X)
-            unexplained = jnp.maximum(variances(kernel, X) - jnp.sum(learned**2, axis=0), 0)
+            unexplained = non_negative(variances(kernel, X) - jnp.sum(learned**2, axis=0))
             return mean, unexplained + jnp.sum(doubted**2, axis=0)
 
         return map_chunks(chunk, X, size=rows_at_once(self.points))

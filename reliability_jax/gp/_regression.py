@@ -31,7 +31,7 @@ from reliability_jax.fit import Draws, Info
 from reliability_jax.gp._inducing import condition_on_points
 from reliability_jax.gp._kernels import Kernel, cast, checked_inputs, checked_matrix, variances
 from reliability_jax.gp._latent import LARGEST, Latent, Pair, Process
-from reliability_jax.predictive import Normal
+from reliability_jax.predictive import Normal, non_negative
 
 T = TypeVar("T")
 
@@ -262,7 +262,7 @@ def _draws(
 
 def _leave_one_out(fit: Regression) -> Normal:
     variance = 1 / jnp.sum(lower_inverse(fit._latent.factor) ** 2, axis=0)
-    epistemic = jnp.maximum(variance - fit._jitter - fit.noise_std**2, 0)
+    epistemic = non_negative(variance - fit._jitter - fit.noise_std**2)
     assert fit._targets is not None
     mean = fit._targets - fit._latent.coefficients * variance
     return Normal(mean, jnp.sqrt(epistemic + fit.noise_std**2), epistemic_variance=epistemic)

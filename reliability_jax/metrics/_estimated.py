@@ -6,6 +6,7 @@ import jax.numpy as jnp
 from reliability_jax._numerics import checks, weighted
 from reliability_jax._numerics.checks import Numbers
 from reliability_jax._numerics.extended import safe_sqrt, spoiled_by
+from reliability_jax._numerics.extremes import largest
 from reliability_jax._numerics.linalg import guarded
 from reliability_jax._numerics.typed import jit
 from reliability_jax.metrics._confidence import top_and_correct
@@ -64,7 +65,7 @@ def _estimated(
 ) -> jax.Array:
     if predictive.class_count:
         confidence, correct = top_and_correct(as_categorical(predictive).probs, y)
-        excess, stated = confidence - correct, 1 - as_categorical(target).probs.max(axis=-1)
+        excess, stated = confidence - correct, 1 - largest(as_categorical(target).probs, -1)
     else:
         y, mean, variance = jnp.broadcast_arrays(y, predictive.mean, predictive.variance)
         excess, stated = (y - mean) ** 2 - variance, target.variance

@@ -108,5 +108,5 @@ def _randomised(
     draws = held_draws(predictive)
     own = 1 / draws.shape[-2] if draws is not None and has_steps_of_draws(predictive) else 0
     step = (predictive.cdf(y) - before + own) * jax.random.uniform(key, y.shape, y.dtype)
-    values = spoiled_by(jnp.minimum((before + step) / (1 + own), 1), weights)
+    values = spoiled_by(checks.within_unit((before + step) / (1 + own)), weights)
     return values, spoiled_by(weights, weighted.shown(values, weights))

@@ -4,6 +4,7 @@ from reliability_jax.predictive._base import (
     Predictive,
     checked_predictive,
     dtype_of,
+    non_negative,
     require_numbers,
 )
 from reliability_jax.predictive._categorical import Categorical, as_categorical, log_odds, logits_of
@@ -66,6 +67,7 @@ __all__ = [
     "map_draws",
     "may_hide_rows",
     "mix_members",
+    "non_negative",
     "normal_score",
     "require_draws_for_box",
     "require_numbers",

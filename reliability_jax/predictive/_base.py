@@ -75,7 +75,7 @@ class Predictive:
         total = getattr(self, measure)
         epistemic = getattr(self, f"epistemic_{measure}", None)
         epistemic = jnp.zeros_like(total) if epistemic is None else epistemic
-        return jnp.maximum(total - epistemic, 0), jnp.broadcast_to(epistemic, total.shape)
+        return non_negative(total - epistemic), jnp.broadcast_to(epistemic, total.shape)
 
     def crps(self, y: Numbers) -> jax.Array:
         """Each row's `rj.metrics.crps`. By default it comes from `cdf` and `quantile`."""
@@ -187,6 +187,11 @@ def checked_predictive(predictive: Predictive) -> Predictive:
 def entropy(probs: jax.Array, log_probs: jax.Array) -> jax.Array:
     """-sum(p log p) along the last axis, with 0 log 0 = 0."""
     return -sum_of(probs * jnp.where(probs == 0, 0, log_probs), axis=-1)
+
+
+def non_negative(x: jax.Array) -> jax.Array:
+    """max(x, 0). On a CPU, `jnp.maximum` and `jnp.minimum` lose NaN beside a large sum."""
+    return jnp.where(x < 0, 0, x)
 
 
 def dtype_of(predictive: Predictive) -> DType:

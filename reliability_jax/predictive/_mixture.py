@@ -22,6 +22,7 @@ from reliability_jax.predictive._base import (
     checked_predictive,
     dtype_of,
     entropy,
+    non_negative,
     require_numbers,
 )
 from reliability_jax.predictive._categorical import Categorical, as_categorical
@@ -117,7 +118,7 @@ class Mixture(Predictive):
     @property
     def probs(self) -> jax.Array:
         """The mean probabilities, `(..., rows, classes)`."""
-        return jnp.minimum(_over_last(self._weighted_sum, self.members.probs, 1), 1)
+        return checks.within_unit(_over_last(self._weighted_sum, self.members.probs, 1))
 
     @property
     def log_probs(self) -> jax.Array:
@@ -135,7 +136,7 @@ class Mixture(Predictive):
 
     def cdf(self, y: Numbers) -> jax.Array:
         """P(Y <= y) for `y` of shape `(..., rows)`, or for one number."""
-        return jnp.minimum(self._average(self.members.cdf(self._against_members(y))), 1)
+        return checks.within_unit(self._average(self.members.cdf(self._against_members(y))))
 
     def quantile(self, q: Numbers) -> jax.Array:
         """The inverse of `cdf`, differentiated implicitly. `q` broadcasts against the rows."""
@@ -197,7 +198,7 @@ class Mixture(Predictive):
         """The mean of the members' aleatoric parts, and all the rest."""
         aleatoric, epistemic = map(self._average, self.members.split_uncertainty())
         if self.class_count:
-            return aleatoric, jnp.maximum(self.entropy - aleatoric, 0)
+            return aleatoric, non_negative(self.entropy - aleatoric)
         return aleatoric, epistemic + self._disagreement()
 
     def _with(self, members: Predictive) -> "Mixture":
@@ -247,9 +248,10 @@ def log_sum(terms: jax.Array) -> jax.Array:
     """logsumexp over the draws of `(..., draws, rows)`, with no NaN slope where all are -inf."""
     # Written out, since a further pass over the terms would make XLA compute them again.
     top = jax.lax.stop_gradient(terms).max(axis=-2)
-    shift, never = jnp.where(jnp.isfinite(top), top, 0), top == -jnp.inf
+    shift = jnp.where(jnp.isfinite(top), top, 0)
     total = jnp.exp(terms - shift[..., None, :]).sum(axis=-2)
-    return jnp.where(never, top, shift + jnp.log(jnp.where(never, 1, total)))
+    never = total == 0  # not by `top`, which on a CPU can be -inf where all the terms are NaN
+    return jnp.where(never, -jnp.inf, shift + jnp.log(jnp.where(never, 1, total)))
 
 
 def _over_last(

@@ -308,7 +308,7 @@ def _of_rows(site: SiteMixture, y: jax.Array) -> jax.Array:
 
 @jit
 def _cdf(site: SiteMixture, y: jax.Array) -> jax.Array:
-    return jnp.minimum(site._of_draws(lambda law, y: law.cdf(y), y, ()).mean(axis=-2), 1)
+    return checks.within_unit(site._of_draws(lambda law, y: law.cdf(y), y, ()).mean(axis=-2))
 
 
 @jit

@@ -54,7 +54,8 @@ class Stretched(Predictive):
 
     def cdf(self, y: Numbers) -> jax.Array:
         below, factor = jnp.broadcast_arrays(self.base.cdf(self._before(y)), self.factor)
-        return jnp.where(factor < 0, jnp.maximum(1 - below, self._finest), below)
+        above = jnp.where(1 - below < self._finest, self._finest, 1 - below)
+        return jnp.where(factor < 0, above, below)
 
     def quantile(self, q: Numbers) -> jax.Array:
         q = checks.checked("q", q, checks.PROBABILITY, self.centre.dtype)

@@ -105,3 +105,15 @@ def test_samples_and_their_mixtures_against_numpy():
             predictive.log_prob(expected[0])
     last_only = rj.Mixture(rj.Samples(values), [-np.inf] * 3 + [0])
     np.testing.assert_array_equal(last_only.quantile(0), values[3].min(axis=0))
+
+
+def test_a_large_failed_fit_scores_nan():
+    @jax.jit
+    def scores(probs):
+        failed = rj.Mixture(rj.Categorical(probs=probs))
+        known = rj.Categorical(logits=np.eye(10))
+        estimate = rj.metrics.estimated_error(known, np.arange(10), failed.collapse())
+        return rj.metrics.nll(failed, np.zeros(500, int)), estimate, failed.probs
+
+    for result in scores(np.full((100, 500, 10), np.nan, np.float32)):
+        assert np.isnan(result).all()
