@@ -55,7 +55,7 @@ def test_the_usual_case_in_full():
         ({"risk": NAN}, "fit could not be computed at every d swept."),
         ({"risk": 2, "d": [7]}, "is 2 at d = 7, and one size cannot show a peak."),
         ({"risk": INF, "d": [10]}, "is infinite at d = 10, and one size cannot show a peak."),
-        ({"ridge": [3]}, "With that fit, the intervals in distribution are too wide at every d"),
+        ({"ridge": [3]}, "With ridge 3, the intervals in distribution are too wide at every d"),
         ({"ridge": [3, 30]}, "the mean ID risk with ridge 3 peaks"),
         ({"shift": 0}, "40 in distribution (risk 0.25), and no shift was set."),
         ({"shift": 0, "honesty": 9}, "are honest at every d swept (honest means"),

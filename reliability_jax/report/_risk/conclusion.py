@@ -133,7 +133,8 @@ def _of_exact_means(curves: _Curves) -> list[str]:
         ]
 
     if len(curves.penalties) == 1:
-        fit, ratios = "that fit", [curves.values(f"{k}_honesty")[:, 0] for k in ("id", "ood")]
+        fit = f"ridge {number(curves.penalties[0])}"
+        ratios = [curves.values(f"{side}_honesty")[:, 0] for side in ("id", "ood")]
     else:
         fit = "the best ID ridge for each size"
         ratios = [curves.values(f"tuned_{side}_honesty") for side in ("id", "ood")]
