@@ -223,6 +223,7 @@ def test_only_an_output_that_stops_varying_is_stuck(rare):
     assert stuck_output(outputs, old, new) == ""
     outputs.loc[new.rows[10:], "number"] = 5
     assert stuck_output(outputs, old, new) == "number"
+    assert stuck_output(outputs, old, new._replace(groups=0 * rows, blocks=0 * rows)) == "number"
 
 
 @slow

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from reliability_jax._numerics.jackknife import BLOCKS
 from reliability_jax.studies._assessment.domains import Domain
 from reliability_jax.studies._assessment.figures import share
 from reliability_jax.studies._assessment.findings import FALSE_ALARM
@@ -21,7 +22,9 @@ _NEAR = 0.01  # of the familiar outputs' standard deviation
 
 def stuck_output(outputs: pd.DataFrame, familiar: Domain, domain: Domain) -> str:
     """The name of an output that varies on the familiar rows and hardly on the domain's, or ""."""
-    both = familiar, domain
+    # Rows whose inputs were all lost are copies of each other, and each must still count.
+    alone = np.arange(len(domain.rows))
+    both = familiar, domain._replace(groups=alone, blocks=alone % BLOCKS)
     # Some models state one spread for rows of all kinds.
     for name in reversed(outputs.columns.drop("stated spread", errors="ignore")):
         here, there = (share(_differs(outputs[name], each, familiar), each) for each in both)
