@@ -13,7 +13,7 @@ from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.bnn._inputs import Inputs, as_inputs, require_finite, take
 from reliability_jax.bnn._last_layer import find_last_layer
 from reliability_jax.bnn._network import Apply, Network
-from reliability_jax.bnn._state import require_statistics
+from reliability_jax.bnn._state import first_state, require_statistics
 
 
 def features(
@@ -75,6 +75,5 @@ def _features(
     network: Network, params: PyTree, state: PyTree, x: Inputs, hint: str
 ) -> tuple[jax.Array, jax.Array]:
     if state is None:
-        with jax.numpy_rank_promotion("allow"):
-            _, state = network.init(jax.random.key(0), take(x, slice(1)))
+        state = first_state(network.init, take(x, slice(1)))
     return features_at(network.apply, params, state, x, hint)

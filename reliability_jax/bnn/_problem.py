@@ -438,6 +438,12 @@ def _start(
 ) -> tuple[PyTree, PyTree]:
     with jax.numpy_rank_promotion("allow"):
         own_params, own_state = network.init(key, take(x, slice(1)))
+    given, own = ([jnp.shape(a) for a in jax.tree.leaves(tree)] for tree in (params, own_params))
+    if given and given != own and [shape[1:] for shape in given] == own:
+        raise InputError(
+            "params has a first axis of members, as a fit's has. Take one member's weights with "
+            "jax.tree.map(lambda leaf: leaf[0], fitted.params), and likewise any state"
+        )
     return own_params if params is None else params, own_state if state is None else state
 
 

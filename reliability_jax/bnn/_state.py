@@ -1,4 +1,4 @@
-"""A network's state: which parts of it are batch statistics, and whether they have seen a batch."""
+"""A network's state: which parts are batch statistics, and whether they have seen a batch."""
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,13 @@ from reliability_jax._numerics import checks, programs
 from reliability_jax._numerics.typed import PyTree, jit
 from reliability_jax.bnn._inputs import Inputs, made_up, row_of
 from reliability_jax.bnn._network import Apply, Init, Network, run
+
+
+@jit
+def first_state(init: Init, x: Inputs) -> PyTree:
+    """The state with which the network starts."""
+    with jax.numpy_rank_promotion("allow"):
+        return init(jax.random.key(0), x)[1]
 
 
 def floats_of(state: PyTree) -> list[jax.Array]:
@@ -36,11 +43,10 @@ def recorded_from(apply: Apply, params: PyTree, state: PyTree, x: Inputs) -> fro
 
 def require_statistics(network: Network, params: PyTree, x: Inputs) -> None:
     """Of a network that is given trained weights, and no state. Blank ones would not suit them."""
-    with jax.ensure_compile_time_eval():
-        x = made_up(row_of(x))
-    if not floats_of(state := jax.eval_shape(_first_state, network.init, x)):
+    if not floats_of(state := jax.eval_shape(first_state, network.init, x)):
         return
     with jax.ensure_compile_time_eval():
+        x = made_up(row_of(x))  # the rows themselves may be traced
         blank = _is_blank(network.init, x)
     if checks.is_traced(blank) or not blank:
         return
@@ -56,13 +62,7 @@ def _is_float(leaf: jax.Array) -> bool:
 
 
 @jit
-def _first_state(init: Init, x: Inputs) -> PyTree:
-    with jax.numpy_rank_promotion("allow"):
-        return init(jax.random.key(0), x)[1]
-
-
-@jit
 def _is_blank(init: Init, x: Inputs) -> jax.Array:
     """Whether the means and variances are all still 0 or 1."""
-    leaves = floats_of(_first_state(init, x))
+    leaves = floats_of(first_state(init, x))
     return jnp.array([jnp.all((leaf == 0) | (leaf == 1)) for leaf in leaves]).all()

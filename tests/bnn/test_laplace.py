@@ -147,3 +147,10 @@ def test_a_small_noise_does_not_round_the_prior_away_in_float32(subset):
     found = rj.uncertainty(fitted.predict(KEY, new)).epistemic
     assert found.dtype == np.float32
     np.testing.assert_allclose(found, wanted, within)
+
+
+def test_params_with_an_axis_of_members_are_named():
+    key, problem = jax.random.key(0), (bnn.mlp(1), bnn.Gaussian(), np.ones((4, 2)), np.ones(4))
+    fitted, _ = jax.eval_shape(lambda: bnn.single(key, *problem))
+    with pytest.raises(rj.InputError, match="axis of members"):
+        bnn.laplace(key, *problem, params=jax.tree.map(jax.numpy.zeros_like, fitted.params))

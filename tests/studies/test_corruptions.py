@@ -70,3 +70,8 @@ def test_a_model_that_gives_nan_spoils_only_its_own_scores():
     models = {"base": model, "diverged": lambda x: np.nan * model(x)}
     result = rj.studies.corruption_scores(KEY, models, X, Y, baseline="base", corruptions="fog")
     np.testing.assert_allclose(result[["mce", "relative_mce"]].to_array(), [[1, np.nan]] * 2, 1e-6)
+
+
+def test_a_model_that_is_no_function_is_named():
+    with pytest.raises(rj.InputError, match=r"fit\.predict"):
+        rj.studies.corruption_scores(jax.random.key(0), object(), np.zeros((2, 8, 8)), [0, 1])
