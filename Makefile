@@ -7,7 +7,7 @@ BENCHMARKS := $(sort $(wildcard scripts/benchmarks/[!_]*.py))
 REPRODUCTIONS := $(filter-out $(BENCHMARKS),$(sort $(wildcard scripts/[!_]*/[!_]*.py)))
 H100 := build/h100
 
-.PHONY: run test test-slow test-h100 lint docs reproduce benchmark accelerator
+.PHONY: run test test-slow test-h100 lint docs reproduce benchmark accelerator $(REPRODUCTIONS) $(BENCHMARKS)
 
 run: $(VENV)/.has-library
 	$(BIN)/reliability-jax sweep --out results $(ARGS)
@@ -33,16 +33,15 @@ lint: $(VENV)/.has-lint
 docs: $(VENV)/.has-docs
 	$(BIN)/mkdocs build
 
-# $(call run_all,SCRIPTS): every script runs, and any failure fails the target.
-run_all = failed=; for script in $(1); do \
-	echo "== $$script"; $(BIN)/python $$script $(ARGS) || failed="$$failed $$script"; done; \
-	test -z "$$failed" || { echo "Failed:$$failed"; exit 1; }
-
+# Every script runs, and any failure fails the target. Benchmarks need the cores to themselves.
 reproduce: $(VENV)/.has-reproduce
-	@$(call run_all,$(REPRODUCTIONS))
+	@$(MAKE) --no-print-directory --keep-going $(REPRODUCTIONS)
 
 benchmark: $(VENV)/.has-benchmark
-	@$(call run_all,$(BENCHMARKS))
+	@$(MAKE) --no-print-directory --keep-going --jobs 1 $(BENCHMARKS)
+
+$(REPRODUCTIONS) $(BENCHMARKS):
+	$(BIN)/python $@ $(ARGS)
 
 accelerator: $(VENV)/.has-library
 	$(BIN)/python -u scripts/benchmarks/accelerator.py $(ARGS)

@@ -36,25 +36,21 @@ plugins:
             show_source: false
 nav:
   - Home: index.md
-  - choosing.md
   - Tutorials:
-      - Coverage of VI, Laplace and NUTS: tutorial-coverage.md
-      - A trained Flax CNN: tutorial-cnn.md
+      - A theory paper's figure: tutorial-figure.md
+      - An applied analysis: tutorial-analysis.md
+      - A deployed network: tutorial-deploy.md
+      - A convolutional network: tutorial-cnn.md
+      - Do intervals cover?: tutorial-coverage.md
       - A prior by gradient: tutorial-prior.md
-  - Commands:
-      - audit: audit.md
-      - score: score.md
-      - reports.md
+  - How-to guides:
+      - coming-from.md
+      - audit.md
+      - score.md
       - unlabelled.md
-      - predictions.md
-      - sweep: command.md
-      - precision.md
-      - tables.md
-  - Library:
-      - fits.md
       - risk.md
-      - methods.md
       - logistic.md
+      - exact.md
       - inference.md
       - models.md
       - gallery.md
@@ -63,16 +59,28 @@ nav:
       - images.md
       - laplace.md
       - gp.md
-      - scores.md
       - calibration.md
       - robustness.md
       - sweeps.md
       - stores.md
       - clusters.md
+      - hardware.md
       - saving.md
       - extending.md
-      - hardware.md
-  - Evidence:
+      - development.md
+  - Explanation:
+      - fits.md
+      - choosing.md
+      - methods.md
+      - precision.md
       - reproductions.md
       - benchmarks.md
-  - development.md
+  - Reference:
+      - glossary.md
+      - predictives.md
+      - scores.md
+      - command.md
+      - reports.md
+      - tables.md
+      - predictions.md
+      - CHANGELOG.md

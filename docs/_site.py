@@ -1,4 +1,4 @@
-"""MkDocs hooks: the README as the home page, and a reference page for each subpackage."""
+"""MkDocs hooks: the README as the home page, the changelog, and a reference page for each subpackage."""
 
 import importlib
 import inspect
@@ -11,7 +11,12 @@ from mkdocs.structure.files import File
 
 import reliability_jax as rj
 
-_README = Path(__file__).parents[1] / "README.md"
+_ROOT = Path(__file__).parents[1]
+_FROM_ROOT = {
+    "index.md": "README.md",
+    "CHANGELOG.md": "CHANGELOG.md",
+    "CITATION.cff": "CITATION.cff",
+}
 _PACKAGES = [name for name in rj.__all__ if inspect.ismodule(getattr(rj, name))]
 
 
@@ -45,12 +50,15 @@ class PlainDocstrings(griffe.Extension):
 def on_config(config: Any) -> None:
     """List the reference pages."""
     pages = [{"rj": "api/rj.md"}, *({f"rj.{name}": f"api/{name}.md"} for name in _PACKAGES)]
-    config.nav.append({"Reference": pages})
+    config.nav.append({"Every function": pages})
 
 
 def on_files(files: Any, config: Any) -> None:
     """Make the pages that are not kept in docs/."""
-    pages = {"index.md": _README.read_text("utf-8").replace("](docs/", "](")}
+    pages = {
+        page: (_ROOT / name).read_text("utf-8").replace("](docs/", "](")
+        for page, name in _FROM_ROOT.items()
+    }
     pages["api/rj.md"] = _reference(
         "rj", rj, [name for name in rj.__all__ if name not in _PACKAGES]
     )

@@ -1,4 +1,5 @@
 import ast
+import os
 import re
 import subprocess
 import sys
@@ -6,6 +7,8 @@ from pathlib import Path
 
 import jax
 import pytest
+
+import reliability_jax as rj
 
 ROOT = Path(__file__).parents[1]
 ALL_SCRIPTS = sorted(ROOT.glob("scripts/[!_]*/[!_]*.py"))
@@ -18,11 +21,10 @@ LONGEST |= {"averaging", "overconfidence", "overfitting", "scaling_laws", "stepp
 OPTIMISED = LONGEST | {"random_labels", "verdicts"}
 # Other tests hold these pages' models and methods to exact answers.
 LONGEST_PAGES = {"gallery", "tutorial-coverage", "tutorial-prior"}
-PAGES = [
-    page
-    for page in [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
-    if "```python" in page.read_text("utf-8")
-]
+MANUAL = sorted(ROOT.glob("docs/*.md"))
+# Blocks marked sh or py are only shown: they need a bucket, a download or the reader's own file.
+BLOCK = re.compile(r"```(python|bash)\n(.*?)```", re.DOTALL)
+PAGES = [page for page in [ROOT / "README.md", *MANUAL] if BLOCK.search(page.read_text("utf-8"))]
 
 IMPORT_CHECK = """
 import sys
@@ -48,6 +50,20 @@ def test_the_index_lists_each_script_under_its_folder():
     rows = re.findall(r"^\| `(\w+)/` \|.*\|(.*)\|$", index, re.MULTILINE)
     listed = {(folder, name) for folder, names in rows for name in re.findall(r"\w+", names)}
     assert listed == {(script.parent.name, script.stem) for script in ALL_SCRIPTS}
+
+
+@pytest.mark.parametrize("page", MANUAL, ids=lambda path: path.name)
+def test_a_page_starts_with_a_question_and_an_example_and_is_listed(page):
+    opening = page.read_text("utf-8").partition("\n## ")[0]
+    _title, first_paragraph, *_ = opening.split("\n\n")
+    assert "?" in first_paragraph
+    assert "```" in opening
+    assert f"](docs/{page.name})" in (ROOT / "README.md").read_text("utf-8")
+
+
+def test_the_changelog_and_the_citation_have_this_version():
+    assert f"\n## {rj.__version__}\n" in (ROOT / "CHANGELOG.md").read_text("utf-8")
+    assert f"\nversion: {rj.__version__}\n" in (ROOT / "CITATION.cff").read_text("utf-8")
 
 
 def test_importing_is_lazy_and_changes_no_setting():
@@ -88,7 +104,12 @@ def test_reproductions_hold(script, tmp_path, request):
 @pytest.mark.parametrize("page", list(map(marked, PAGES)), ids=lambda path: path.name)
 def test_the_manual_runs(page, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    code = "\n".join(re.findall(r"```python\n(.*?)```", page.read_text("utf-8"), re.DOTALL))
-    code = code.replace("repeats=200", "repeats=4")  # the same program, on fewer data sets
-    with jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
-        exec(compile(code, page.name, "exec"), {})
+    monkeypatch.setenv("PATH", str(Path(sys.executable).parent), prepend=os.pathsep)
+    names = {}
+    for language, code in BLOCK.findall(page.read_text("utf-8")):
+        if language == "bash":
+            subprocess.run(["bash", "-e", "-c", code], check=True)
+            continue
+        code = code.replace("repeats=200", "repeats=4")  # the same program, on fewer data sets
+        with jax.enable_x64(False), jax.numpy_rank_promotion("allow"):
+            exec(compile(code, page.name, "exec"), names)
