@@ -1,4 +1,4 @@
-"""MkDocs hooks: the README as the home page, the changelog, and a reference page for each subpackage."""
+"""MkDocs hooks: the pages in the root folder, and a reference page for each subpackage."""
 
 import importlib
 import inspect

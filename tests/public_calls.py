@@ -189,7 +189,7 @@ add(
 add(
     "conformal",
     "selective",
-    lambda f, k, d: f(d.y, d.y > 1, [0.0, 1.0], max_error=d.scale, confidence=0.8),
+    lambda f, k, d: f(d.y, d.y > 1, [0.0, 1.0], max_error=d.scale, certainty=0.8),
     gradient=False,
 )
 add(

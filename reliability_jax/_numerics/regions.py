@@ -1,5 +1,7 @@
 """What conformal prediction returns, and metrics judge. Users reach them in `rj.conformal`."""
 
+from __future__ import annotations
+
 import math
 
 import jax

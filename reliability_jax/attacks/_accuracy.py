@@ -1,5 +1,7 @@
 """Robust accuracy: an upper bound from attacks, and the exact value for a linear classifier."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import Any

@@ -1,5 +1,7 @@
 """Attacks that follow the gradient."""
 
+from __future__ import annotations
+
 from typing import Any, NamedTuple
 
 import jax

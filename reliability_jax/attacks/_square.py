@@ -1,5 +1,7 @@
 """Random search over squares, which reads no gradient."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -1,5 +1,7 @@
 """AugMix, and its loss."""
 
+from __future__ import annotations
+
 from typing import cast
 
 import jax

@@ -1,5 +1,7 @@
 """Augmentations that leave the targets alone."""
 
+from __future__ import annotations
+
 from functools import partial
 
 import dm_pix

@@ -1,5 +1,7 @@
 """Augmentations that blend each row, and its target, with another of the batch."""
 
+from __future__ import annotations
+
 from collections.abc import Sequence
 from typing import cast
 

@@ -1,5 +1,7 @@
 """A multilayer perceptron and a small convolutional network."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

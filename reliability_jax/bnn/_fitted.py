@@ -1,5 +1,7 @@
 """What the methods return, and how it predicts."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
@@ -194,13 +196,13 @@ class Fitted(Fit):
         weights = self._weights._replace(log_noise=log_noise)
         return replace(self, ok=whole.ok, problems=whole.problems, _weights=weights)
 
-    def without_code(self) -> Self:
+    def _without_code(self) -> Self:
         """For `rj.io.save`: arrays and plain values, with enough to know the code again."""
         parts = named(self._apply), named(self._likelihood), _probes(self)
         known = Fingerprint(*parts, type(self._likelihood).__name__)
         return self._converted(named, named, _apply=None, _likelihood=None, _fingerprint=known)
 
-    def with_code(self, like: Sequence[object]) -> Self:
+    def _with_code(self, like: Sequence[object]) -> Self:
         """For `rj.io.load`: the fit again, if `like` holds its network and its likelihood."""
         known, axes = self._fingerprint, self.ok.ndim
         if known is None:
@@ -310,7 +312,7 @@ class Members(Fitted):
     _member_axes: ClassVar = 1
 
     @staticmethod
-    def of(problem: Problem, weights: Weights, states: PyTree, dropout: bool = False) -> "Members":
+    def of(problem: Problem, weights: Weights, states: PyTree, dropout: bool = False) -> Members:
         """From stacked weights, and a state for each member or for each equal run of them."""
         return Members._of(problem, Info.judged({}).status, weights, states, dropout)
 

@@ -85,7 +85,7 @@ class _Parts:
     structure: Any
     parts: tuple[_Part, ...]
 
-    def without_code(self) -> "_SavedParts":
+    def _without_code(self) -> "_SavedParts":
         return _SavedParts(self.structure.unflatten(self.parts))
 
 
@@ -93,7 +93,7 @@ class _Parts:
 class _SavedParts:
     tree: PyTree
 
-    def with_code(self, like: Sequence[object]) -> _Parts:
+    def _with_code(self, like: Sequence[object]) -> _Parts:
         parts, structure = jax.tree.flatten(self.tree)
         return _Parts(structure, tuple(parts))
 

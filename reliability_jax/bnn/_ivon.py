@@ -1,5 +1,7 @@
 """IVON: mean-field variational inference by an online Newton step, at the cost of Adam."""
 
+from __future__ import annotations
+
 from typing import NamedTuple, Unpack
 
 import jax

@@ -1,5 +1,7 @@
 """The Laplace approximation around trained weights."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import replace

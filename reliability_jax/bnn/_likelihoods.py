@@ -1,5 +1,7 @@
 """How a network's outputs give a distribution for each row."""
 
+from __future__ import annotations
+
 import math
 from typing import TypeAlias
 

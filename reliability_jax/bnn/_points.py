@@ -1,5 +1,7 @@
 """Methods that are trained networks and no more."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import partial
 from typing import Unpack

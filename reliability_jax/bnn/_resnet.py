@@ -1,5 +1,7 @@
 """Residual networks, from a small one for CIFAR to ResNet-18."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """`rj.infer`'s samplers, with each chain started from a trained network."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import partial
 from typing import ClassVar, Unpack

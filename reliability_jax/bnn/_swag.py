@@ -1,5 +1,7 @@
 """SWAG: a Gaussian from the weights that stochastic gradient descent visits."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from functools import partial
 from operator import attrgetter

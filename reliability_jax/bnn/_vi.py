@@ -1,5 +1,7 @@
 """Mean-field variational inference: `rj.infer`'s ELBO, in the training loop."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from typing import Any, Unpack
 
@@ -54,7 +56,7 @@ class MeanField(Fitted):
         means: Weights,
         state: PyTree,
         stds: Weights,
-    ) -> "MeanField":
+    ) -> MeanField:
         """With fixed draws, if the network needs them."""
         fit = MeanField._of(problem, status, means, state, stds)
         if not has_statistics(problem, means.params, state):

@@ -1,5 +1,7 @@
 """What calibrators share: leading axes, and the way that rows reach a fit."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable, Hashable
 from dataclasses import dataclass

@@ -1,5 +1,7 @@
 """Calibration curves of any shape: histogram binning and isotonic regression."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax

@@ -1,5 +1,7 @@
 """Recalibration for new shares of the classes."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import jax

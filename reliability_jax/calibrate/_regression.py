@@ -1,5 +1,7 @@
 """Recalibration of real-valued predictions."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import jax

@@ -1,5 +1,7 @@
 """Temperature scaling."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import jax

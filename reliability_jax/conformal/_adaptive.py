@@ -1,5 +1,7 @@
 """Adaptive conformal inference, for streams that drift."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 
 import jax
@@ -61,7 +63,7 @@ class Adaptive(Fit):
 
     def update(
         self, predictive: Predictive, y: Numbers, *, mask: Numbers | None = None
-    ) -> tuple["Adaptive", Intervals | Sets]:
+    ) -> tuple[Adaptive, Intervals | Sets]:
         """Take rows in their order in time: the new state, and the region that each was given.
 
         Each region uses only the targets before it. A row whose `mask` is false teaches nothing.

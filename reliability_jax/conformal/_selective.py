@@ -1,5 +1,7 @@
 """Which rows to accept, so that few of them are wrong."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import jax

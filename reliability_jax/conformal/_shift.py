@@ -1,5 +1,7 @@
 """Weights for covariate shift."""
 
+from __future__ import annotations
+
 from typing import ClassVar
 
 import jax

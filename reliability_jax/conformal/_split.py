@@ -1,5 +1,7 @@
 """Split conformal prediction."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import NamedTuple, TypeAlias
 

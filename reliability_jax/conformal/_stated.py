@@ -1,5 +1,7 @@
 """The regions that predictions state by themselves, with no guarantee."""
 
+from __future__ import annotations
+
 from functools import partial
 
 import jax

@@ -1,5 +1,7 @@
 """The conformal quantile of calibration scores."""
 
+from __future__ import annotations
+
 import math
 from fractions import Fraction
 from typing import NamedTuple
@@ -106,7 +108,7 @@ class ScoreTable:
     mass_from: jax.Array
 
     @staticmethod
-    def of(scores: jax.Array, weights: jax.Array, groups: jax.Array | None) -> "ScoreTable":
+    def of(scores: jax.Array, weights: jax.Array, groups: jax.Array | None) -> ScoreTable:
         """From vectors."""
         scores = weighted.shown(scores, weights)
         weights = jnp.where(jnp.isnan(scores).any() | jnp.isnan(weights).any(), jnp.nan, weights)

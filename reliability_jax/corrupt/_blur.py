@@ -1,5 +1,7 @@
 """The four blurs. Their lengths are in pixels, whatever the image's size."""
 
+from __future__ import annotations
+
 from typing import NamedTuple, cast
 
 import jax

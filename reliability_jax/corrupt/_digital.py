@@ -1,5 +1,7 @@
 """Lighting, warping and loss of resolution."""
 
+from __future__ import annotations
+
 from typing import cast
 
 import jax

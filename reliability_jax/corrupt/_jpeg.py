@@ -1,5 +1,7 @@
 """A baseline JPEG round trip, less the lossless coding."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 import numpy as np

@@ -1,5 +1,7 @@
 """Noise that is independent in every value."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 

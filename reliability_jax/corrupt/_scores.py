@@ -1,5 +1,7 @@
 """Summaries of errors `(..., corruptions, severities)`."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 

@@ -1,5 +1,7 @@
 """The 15 corruptions, by name or by number."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 from jax import lax

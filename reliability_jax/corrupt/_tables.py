@@ -1,5 +1,7 @@
 """Shifts of a table `(rows, features)`. Strengths are scalars, or have one entry a feature."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 

@@ -1,5 +1,7 @@
 """Snow, frost and fog."""
 
+from __future__ import annotations
+
 from typing import cast
 
 import dm_pix

@@ -1,5 +1,7 @@
 """What a result says about itself, and the advice that follows from it."""
 
+from __future__ import annotations
+
 import re
 from collections.abc import Mapping
 from dataclasses import replace
@@ -59,7 +61,7 @@ class Status:
         """The first clause of each line of advice: what failed, without the remedy."""
         return "; ".join(_CLAUSE_END.split(remedy)[0].strip() for remedy, _ in self._failures())
 
-    def over_members(self, axes: int = 1) -> "Status":
+    def over_members(self, axes: int = 1) -> Status:
         """One status for the fits along the last `axes`, such as an ensemble's: ok if all are.
 
         Example:

@@ -1,5 +1,7 @@
 """Classification by the Laplace approximation."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar

@@ -1,5 +1,7 @@
 """Choose hyperparameters by their evidence."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable
 from typing import Any, NamedTuple, overload
 

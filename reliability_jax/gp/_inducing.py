@@ -1,5 +1,7 @@
 """Regression through inducing points, by Titsias's variational bound."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,5 +1,7 @@
 """Covariance functions. Every hyperparameter is a positive leaf, so all of them can be traced."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import dataclass
 
@@ -39,10 +41,10 @@ class Kernel:
         second = first if other is None else checked_inputs("other", other, dtype, first)
         return checked_matrix(cast(self, dtype), first, second)
 
-    def __add__(self, other: "Kernel") -> "Sum":
+    def __add__(self, other: Kernel) -> Sum:
         return Sum(self, other) if isinstance(other, Kernel) else NotImplemented
 
-    def __mul__(self, other: "Kernel") -> "Product":
+    def __mul__(self, other: Kernel) -> Product:
         return Product(self, other) if isinstance(other, Kernel) else NotImplemented
 
     def matrix(self, a: jax.Array, b: jax.Array) -> jax.Array:

@@ -1,5 +1,7 @@
 """Regression with normal noise."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import replace

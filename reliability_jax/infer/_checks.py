@@ -1,5 +1,7 @@
 """Predictive checks: does the model produce data like the data?"""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable
 from typing import NamedTuple

@@ -1,5 +1,7 @@
 """How far a posterior is from a reference."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping
 from functools import partial
 from typing import TypeAlias

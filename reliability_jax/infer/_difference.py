@@ -81,8 +81,8 @@ def _counted(result: Loo) -> jax.Array:
 
 def _scores_more(first: Loo, second: Loo) -> bool:
     """Whether it has a site for the second's data, and another for other data."""
-    others = {name for names in second._scored for name in names}
-    return {others.isdisjoint(names) for names in first._scored if names} == {True, False}
+    others = {name for names in second.scored for name in names}
+    return {others.isdisjoint(names) for names in first.scored if names} == {True, False}
 
 
 @jit

@@ -1,5 +1,7 @@
 """NUTS and HMC, on BlackJAX's kernels."""
 
+from __future__ import annotations
+
 from dataclasses import dataclass
 from typing import ClassVar, NamedTuple
 

@@ -3,6 +3,8 @@
 BlackJAX's `sghmc` draws a new momentum at every call, which biases it and ignores the temperature.
 """
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeAlias

@@ -1,5 +1,7 @@
 """Leave-one-out cross-validation from one fit."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 from typing import ClassVar
 
@@ -44,6 +46,8 @@ class Loo(Info):
         pointwise: log p(row | the other rows), `(rows,)`, and 0 for a row that does not count.
         pareto_k: The tail shape of each row's ratios.
         counted: Which rows count: those that no mask hides, and that are not imputed.
+        scored: The arguments that hold each site's data, by which `elpd_difference` sees that two
+            results score unlike data.
     """
 
     elpd: jax.Array
@@ -53,8 +57,7 @@ class Loo(Info):
     pointwise: jax.Array
     pareto_k: jax.Array
     counted: jax.Array | None = None
-    # The arguments that hold each site's data, by which `elpd_difference` sees unlike scores.
-    _scored: tuple[tuple[str, ...], ...] = static(default=())
+    scored: tuple[tuple[str, ...], ...] = static(default=())
 
     remedies: ClassVar = {
         "not_sampled": (
@@ -117,7 +120,7 @@ def _of_posteriors(key: jax.Array, posterior: Posterior, joint: LogJoint, draws:
             vectors = posterior.vectors(key, draws)
         rows = row_log_likelihoods(joint, vectors)
         found = _reweighed(rows, correction, joint.likelihood_power, counted_rows(joint))
-        return replace(found, _scored=scored_arguments(joint))
+        return replace(found, scored=scored_arguments(joint))
 
     return over_fits(one_fit, key, posterior, joint)
 

@@ -1,5 +1,7 @@
 """Microcanonical Langevin Monte Carlo, on BlackJAX's kernel and tuning."""
 
+from __future__ import annotations
+
 from functools import partial
 from typing import ClassVar, NamedTuple
 

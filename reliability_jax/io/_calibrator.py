@@ -1,5 +1,7 @@
 """A recalibration and a conformal threshold that outlive the run, as versioned JSON."""
 
+from __future__ import annotations
+
 import dataclasses
 import json
 import math

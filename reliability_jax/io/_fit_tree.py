@@ -1,7 +1,8 @@
 """A fit as JSON and arrays, and back.
 
-Classes go by name, with their fields by name. One that holds code has `without_code()`, which gives
-plain data, and that has `with_code(like)`. A file never says what to import, bar our own packages.
+Classes go by name, with their fields by name. One that holds code has `_without_code()`, which
+gives plain data, and that has `_with_code(like)`.
+A file never says what to import, bar our own packages.
 """
 
 import dataclasses
@@ -46,8 +47,8 @@ def encoded(fit: PyTree) -> tuple[object, list[np.ndarray]]:
                     [encode(k, place), encode(item, f"{place}[{k!r}]")] for k, item in node.items()
                 ]
             }
-        needs_code = hasattr(type(node), "without_code")
-        node = node.without_code() if needs_code else node
+        needs_code = hasattr(type(node), "_without_code")
+        node = node._without_code() if needs_code else node
         if (names := _field_names(type(node))) is None:
             raise InputError(
                 f"{place} is a {type(node).__name__}, which cannot be saved. Fields must hold "
@@ -102,7 +103,7 @@ class Decoder:
             case {"class": str(name), "fields": dict(fields), "needs_code": bool(needs_code)}:
                 instance = self._instance(name, fields)
                 self._used_like |= needs_code or name in self._classes
-                return instance.with_code(self._like) if needs_code else instance
+                return instance._with_code(self._like) if needs_code else instance
         raise InputError(f"it is damaged: {str(node)[:80]} describes nothing in it")
 
     def _instance(self, name: str, fields: dict[str, object]) -> PyTree:

@@ -1,5 +1,7 @@
 """Turn a NumPyro model and its arguments into a log-joint."""
 
+from __future__ import annotations
+
 from collections import OrderedDict
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import replace

@@ -63,7 +63,7 @@ class Coordinates:
         z = self.layout.checked(self.model.unconstrain(self.arguments, params), "a draw")
         return self.layout.flatten(z), self.model.log_jacobian(self.arguments, z)
 
-    def without_code(self) -> "SavedCoordinates":
+    def _without_code(self) -> "SavedCoordinates":
         """What `rj.io.save` keeps."""
         shapes = self.arguments.shapes(self.anchor.ndim)
         arrays = {name: own for name, own in self.arguments.arrays.items() if own}
@@ -127,7 +127,7 @@ class SavedCoordinates(NamedTuple):
     sites: dict[str, tuple[Shape, str]]
     marks: jax.Array | None
 
-    def with_code(self, like: Sequence[object]) -> Coordinates:
+    def _with_code(self, like: Sequence[object]) -> Coordinates:
         """With the model of the joint in `like`, which must be the model that was fitted."""
         # A joint's is a property of its class, and a posterior's is not.
         found = [part._coordinates for part in like if hasattr(type(part), "_coordinates")]  # type: ignore[attr-defined]

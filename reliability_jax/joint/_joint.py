@@ -1,5 +1,7 @@
 """The object that every inference method reads."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple, TypeAlias, cast
@@ -69,7 +71,7 @@ class LogJoint:
         data: PyTree = None,
         *,
         mask: Numbers | None = None,
-    ) -> "LogJoint":
+    ) -> LogJoint:
         """A log-joint without NumPyro, for any pytree z of unconstrained arrays.
 
         Args:
@@ -179,7 +181,7 @@ class LogJoint:
         """The inverse of `flatten`."""
         return self._layout.unflatten(jnp.asarray(flat, self.dtype))
 
-    def tempered(self, likelihood: Numbers = 1.0, prior: Numbers = 1.0) -> "LogJoint":
+    def tempered(self, likelihood: Numbers = 1.0, prior: Numbers = 1.0) -> LogJoint:
         """The joint with these further exponents, each at least 0.
 
         Both at 1 / T give the temperature T. `prior=0` leaves a flat prior on the parameters.
@@ -194,7 +196,7 @@ class LogJoint:
             prior_power=self.prior_power * prior,
         )
 
-    def minibatch(self, indices: Numbers) -> "LogJoint":
+    def minibatch(self, indices: Numbers) -> LogJoint:
         """The joint of these rows, with the likelihood scaled by rows / len(indices).
 
         If each index is uniform over all rows, masked ones included, its density is unbiased.
@@ -206,7 +208,7 @@ class LogJoint:
             )
         return self._picked(indices)
 
-    def _picked(self, indices: Numbers) -> "LogJoint":
+    def _picked(self, indices: Numbers) -> LogJoint:
         count, chosen = self._row_count(), jnp.asarray(indices)
         if chosen.ndim != 1 or not chosen.size or chosen.dtype.kind not in "iu":
             raise InputError(f"indices must be integers (size,), not {chosen.dtype} {chosen.shape}")
@@ -227,7 +229,7 @@ class LogJoint:
             _arguments=arguments,
         )
 
-    def subsample(self, key: jax.Array, batch_size: int) -> "LogJoint":
+    def subsample(self, key: jax.Array, batch_size: int) -> LogJoint:
         """A `minibatch` of rows drawn with replacement, at a cost free of the number of rows."""
         shape = (checks.checked_count("batch_size", batch_size),)
         return self.minibatch(jax.random.randint(key, shape, 0, self._row_count()))
@@ -238,7 +240,7 @@ class LogJoint:
         params: Mapping[str, Any] | None = None,
         *,
         record: Record | None = None,
-    ) -> tuple[dict[str, jax.Array], "LogJoint"]:
+    ) -> tuple[dict[str, jax.Array], LogJoint]:
         """Parameters from the prior, unless given, and the joint of data drawn with them.
 
         Only the shape of the data is read, and its gaps, which stay where they are. So data that
@@ -284,14 +286,14 @@ class LogJoint:
                 "return that argument unchanged from record="
             )
 
-    def _holding(self, drawn: dict[str, jax.Array], recorded: Mapping[str, Any]) -> "LogJoint":
+    def _holding(self, drawn: dict[str, jax.Array], recorded: Mapping[str, Any]) -> LogJoint:
         model, z = numpyro_model(self._model, "drawing data"), made_up_z(self._layout)
         for name in recorded:
             checks.check_choice("each name that record gives", name, list(self.arguments))
         data = model.as_data(self._arguments, z, drawn) | dict(recorded)
         return replace(self, _arguments=self._arguments.updated(data))
 
-    def without_code(self) -> "SavedJoint":
+    def _without_code(self) -> SavedJoint:
         """What `rj.io.save` keeps of it."""
         powers = self.likelihood_power, self.prior_power
         return SavedJoint(self._coordinates, self.mask, *powers, self._row_scale)
@@ -326,7 +328,7 @@ class SavedJoint(NamedTuple):
     prior_power: jax.Array
     row_scale: jax.Array
 
-    def with_code(self, like: Sequence[object]) -> LogJoint:
+    def _with_code(self, like: Sequence[object]) -> LogJoint:
         """The coordinates have their code back by now."""
         own, weights = self.coordinates, (self.likelihood_power, self.prior_power, self.row_scale)
         start = next(part._start for part in like if isinstance(part, LogJoint))

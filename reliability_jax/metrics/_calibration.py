@@ -1,5 +1,7 @@
 """Calibration errors from bins of the stated probability."""
 
+from __future__ import annotations
+
 from typing import TypeAlias
 
 import jax

@@ -1,5 +1,7 @@
 """How well each class is told from the others."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import jax

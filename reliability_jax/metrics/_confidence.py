@@ -1,5 +1,7 @@
 """The stated probabilities and the outcomes that calibration compares."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from typing import Any, TypeVar
 

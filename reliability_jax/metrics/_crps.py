@@ -1,5 +1,7 @@
 """The continuous ranked probability score."""
 
+from __future__ import annotations
+
 import jax
 
 from reliability_jax._errors import InputError

@@ -1,5 +1,7 @@
 """The energy score, which is the CRPS of vector rows."""
 
+from __future__ import annotations
+
 import math
 from functools import partial
 

@@ -1,5 +1,7 @@
 """The error on rows that have no targets yet."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 

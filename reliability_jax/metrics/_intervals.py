@@ -1,5 +1,7 @@
 """Whether intervals and sets hold their targets, and at what size."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from functools import partial
 

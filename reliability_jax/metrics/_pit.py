@@ -1,5 +1,7 @@
 """Whether the whole cdf of real-valued predictions is honest."""
 
+from __future__ import annotations
+
 from typing import cast
 
 import jax

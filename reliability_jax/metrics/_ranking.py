@@ -1,5 +1,7 @@
 """Whether uncertainty is of use: for telling shifted rows apart, and for deferring hard ones."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 
 import jax

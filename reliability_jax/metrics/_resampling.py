@@ -1,5 +1,7 @@
 """How much of a metric is chance."""
 
+from __future__ import annotations
+
 import inspect
 from collections.abc import Callable
 from typing import Any, TypeAlias

@@ -1,5 +1,7 @@
 """The log and Brier scores, and the errors of point predictions."""
 
+from __future__ import annotations
+
 from functools import partial
 
 import jax

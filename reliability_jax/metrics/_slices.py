@@ -1,5 +1,7 @@
 """Whether some slice of the rows has more misses than chance explains."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 

@@ -1,5 +1,7 @@
 """A calibration error with no bins."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 

@@ -1,5 +1,7 @@
 """Models with no inputs."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 import numpyro

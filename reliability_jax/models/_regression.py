@@ -1,5 +1,7 @@
 """Linear models of `y` `(rows,)` on `x` `(rows, d)`."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 import numpyro

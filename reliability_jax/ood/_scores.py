@@ -1,5 +1,7 @@
 """Two scores of logits, and two distances from the features of familiar rows."""
 
+from __future__ import annotations
+
 from functools import partial
 
 import jax

@@ -1,5 +1,7 @@
 """A Gaussian over the unconstrained parameters."""
 
+from __future__ import annotations
+
 import math
 
 import jax
@@ -55,7 +57,7 @@ class GaussianPosterior(Posterior):
         set_fields(self, _coordinates=joint._coordinates.lean(), loc=loc, scale=scale)
 
     @classmethod
-    def of(cls, joint: LogJoint, *fields: Numbers, **named: Numbers) -> "GaussianPosterior":
+    def of(cls, joint: LogJoint, *fields: Numbers, **named: Numbers) -> GaussianPosterior:
         """The same as calling the class."""
         return cls(joint, *fields, **named)
 
@@ -105,7 +107,7 @@ class GaussianPosterior(Posterior):
         """log det scale, for one fit."""
         return jnp.log(self.scale if self.is_diagonal else jnp.diagonal(self.scale)).sum()
 
-    def _with_moments(self, loc: jax.Array, scale: jax.Array) -> "GaussianPosterior":
+    def _with_moments(self, loc: jax.Array, scale: jax.Array) -> GaussianPosterior:
         """Other moments, unchecked."""
         return without_checks(
             GaussianPosterior, _coordinates=self._coordinates, loc=loc, scale=scale

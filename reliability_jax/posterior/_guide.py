@@ -45,7 +45,7 @@ class GuidePosterior(Posterior):
         """One vector and its log density, from one run of the guide."""
         return draw_from_guide(key, self._coordinates, self._guide, self.guide_params, gradient)
 
-    def without_code(self) -> "SavedGuide":
+    def _without_code(self) -> "SavedGuide":
         """What `rj.io.save` keeps of it."""
         return SavedGuide(self._coordinates, self.guide_params, self._mark())
 
@@ -64,7 +64,7 @@ class SavedGuide(NamedTuple):
     guide_params: dict[str, PyTree]
     mark: jax.Array
 
-    def with_code(self, like: Sequence[object]) -> GuidePosterior:
+    def _with_code(self, like: Sequence[object]) -> GuidePosterior:
         """With the guide in `like`, which must have the parameters that were fitted."""
         guides = [part for part in like if not isinstance(part, type)]
         guide = next(filter(callable, guides), None)

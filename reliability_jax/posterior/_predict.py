@@ -1,5 +1,7 @@
 """The posterior predictive of any model."""
 
+from __future__ import annotations
+
 from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 

@@ -1,5 +1,7 @@
 """The predictive for classes."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import field
 

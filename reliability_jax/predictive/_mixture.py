@@ -1,5 +1,7 @@
 """Mixtures over draws: what ensembles and posteriors predict."""
 
+from __future__ import annotations
+
 from collections.abc import Callable
 from dataclasses import field
 from typing import Any
@@ -184,12 +186,12 @@ class Mixture(Predictive):
                 return crps.of_draws(*pooled_draws(members, self.log_weights), self._for_rows(y))
         return super().crps(y)
 
-    def take_rows(self, rows: Rows) -> "Mixture":
+    def take_rows(self, rows: Rows) -> Mixture:
         """What `rj.take_rows` gives."""
         marks = self._marks and self._marks.take_rows(rows)
         return self._with(self.members.take_rows(rows))._with_marks(marks)
 
-    def stretched(self, factor: jax.Array | float, centre: jax.Array) -> "Mixture":
+    def stretched(self, factor: jax.Array | float, centre: jax.Array) -> Mixture:
         """The distribution of centre + factor (Y - centre)."""
         return self._with(stretched(self.members, factor, self._each(centre)))
 
@@ -201,7 +203,7 @@ class Mixture(Predictive):
             return aleatoric, non_negative(self.entropy - aleatoric)
         return aleatoric, epistemic + self._disagreement()
 
-    def _with(self, members: Predictive) -> "Mixture":
+    def _with(self, members: Predictive) -> Mixture:
         fields = {"members": members, "log_weights": self.log_weights, "_marks": self._marks}
         return without_checks(Mixture, **fields)
 

@@ -1,5 +1,7 @@
 """The normal predictive."""
 
+from __future__ import annotations
+
 import math
 from dataclasses import field
 

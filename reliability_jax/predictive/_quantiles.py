@@ -1,5 +1,7 @@
 """A predictive that is known through some of its quantiles."""
 
+from __future__ import annotations
+
 import copy
 from collections.abc import Callable
 from typing import Self, TypeVar

@@ -1,5 +1,7 @@
 """A predictive that is known only through draws."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 
@@ -90,11 +92,11 @@ class Samples(Predictive):
         y = self._for_rows(y)
         return of_draws(self.values.astype(y.dtype), None, y)
 
-    def take_rows(self, rows: Rows) -> "Samples":
+    def take_rows(self, rows: Rows) -> Samples:
         """What `rj.take_rows` gives."""
         return self._with(self.values[(..., rows) + (slice(None),) * len(self.event_shape)])
 
-    def stretched(self, factor: jax.Array | float, centre: jax.Array) -> "Samples":
+    def stretched(self, factor: jax.Array | float, centre: jax.Array) -> Samples:
         """The draws of centre + factor (Y - centre)."""
         centre = jnp.expand_dims(centre, self._axis)
         return self._with(centre + factor * (self.values - centre))
@@ -103,7 +105,7 @@ class Samples(Predictive):
     def _axis(self) -> int:
         return -2 - len(self.event_shape)
 
-    def _with(self, values: jax.Array) -> "Samples":
+    def _with(self, values: jax.Array) -> Samples:
         return without_checks(Samples, values=values, event_shape=self.event_shape)
 
 

@@ -1,5 +1,7 @@
 """The predictive of a model's site whose distribution has no class of its own here."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import replace
@@ -63,7 +65,7 @@ class SiteLaw(Protocol):
     def cdf(self, y: jax.Array) -> jax.Array:
         """A value for each row."""
 
-    def repeated(self, rows: int) -> "SiteLaw":
+    def repeated(self, rows: int) -> SiteLaw:
         """With its one event as each of this many rows."""
 
 
@@ -74,7 +76,8 @@ class SiteMixture(Predictive):
     It is an equal mixture of the site's own distribution over the posterior draws. `log_prob` is
     exact given those draws, and so are the moments if the distribution has formulas for them.
     `sample` comes from `values`. So do `cdf` and `quantile`, entry by entry, except that they are
-    exact for a site that is a mixture of numbers whose components have a cdf.
+    exact for a mixture of numbers whose components have a cdf, and for a site that is censored on
+    the left or the right.
 
     For a censored site, all but `log_prob` describe the value before censoring. A site whose one
     event spans the rows, as a Gaussian process does, has one `log_prob` for them all, and no `nll`.
@@ -193,7 +196,7 @@ class SiteMixture(Predictive):
         """Each row's `rj.metrics.crps`, for the simulated outcomes."""
         return self._samples().crps(y)
 
-    def take_rows(self, rows: Rows) -> "SiteMixture":
+    def take_rows(self, rows: Rows) -> SiteMixture:
         """What `rj.take_rows` gives. `log_prob` then takes as long as it did for all the rows."""
         before = (slice(None),) * (self._axis + 1)
         values, means, variances = (

@@ -1,5 +1,7 @@
 """The Student-t predictive."""
 
+from __future__ import annotations
+
 import jax
 import jax.numpy as jnp
 

@@ -1,5 +1,7 @@
 """A predictive's rows: their targets and weights, checked, and a selection of them."""
 
+from __future__ import annotations
+
 import enum
 from dataclasses import replace
 from typing import TypeVar, cast

@@ -1,5 +1,7 @@
 """A predictive whose quantile levels have been moved, and the linear maps that it needs."""
 
+from __future__ import annotations
+
 from dataclasses import replace
 
 import jax
@@ -94,7 +96,7 @@ class Warped(Predictive):
         shape = (checks.checked_count("draws", draws), *self.row_shape)
         return jnp.moveaxis(self._at_score(jax.random.normal(key, shape, self.before.dtype)), 0, -2)
 
-    def take_rows(self, rows: Rows) -> "Warped":
+    def take_rows(self, rows: Rows) -> Warped:
         """What `rj.take_rows` gives."""
         return replace(self, base=self.base.take_rows(rows))
 
@@ -108,7 +110,7 @@ class Warped(Predictive):
     def _marks(self) -> Marks | None:
         return self.base._marks
 
-    def _with_marks(self, marks: Marks | None) -> "Warped":
+    def _with_marks(self, marks: Marks | None) -> Warped:
         return replace(self, base=self.base._with_marks(marks))
 
     @jit

@@ -1,5 +1,7 @@
 """Single panels that show one set of predictions. Each draws on `ax`, or on a new figure."""
 
+from __future__ import annotations
+
 from typing import Any
 
 import jax

@@ -123,7 +123,7 @@ def test_dropout_is_on_while_the_statistics_stay_fixed(case):
     fitted, _ = bnn.dropout(KEY, network, bnn.Gaussian(), X, Y, params=params)
     means = fitted.predict(KEY, X[:3], draws=2000).members.mean
     assert (abs(means.mean(0) - out[:3]) < 5 * means.std(0) / 2000**0.5).all()
-    again = fitted.without_code().with_code([case()[0], bnn.Gaussian()])
+    again = fitted._without_code()._with_code([case()[0], bnn.Gaussian()])
     np.testing.assert_array_equal(again.predict(KEY, X[:3], draws=2000).members.mean, means)
 
 

@@ -94,9 +94,9 @@ def test_the_code_comes_back_only_if_it_is_the_same():
     fitted, _ = jax.vmap(
         lambda rate: bnn.dropout(KEY, network(dropout=rate), LINEAR[1], X, Y, epochs=1)
     )(np.array([0.1, 0.3]))
-    bare = fitted.without_code()
+    bare = fitted._without_code()
     assert sorted(bare.params)[0] == "hidden_0.bias"
-    again = bare.with_code([LINEAR[1], network()])
+    again = bare._with_code([LINEAR[1], network()])
     np.testing.assert_array_equal(again.predict(KEY, X).mean, fitted.predict(KEY, X).mean)
     for like, message in [
         ([LINEAR[1]], "0 network"),
@@ -108,7 +108,7 @@ def test_the_code_comes_back_only_if_it_is_the_same():
         ([network(), bnn.Categorical()], "was Gaussian, not Categorical"),
     ]:
         with pytest.raises(rj.InputError, match=message):
-            bare.with_code(like)
+            bare._with_code(like)
 
 
 def laplace_results(likelihood, y, options, first, last, x, scale):

@@ -1,5 +1,7 @@
 """From saved predictions to their report and their calibrator."""
 
+from __future__ import annotations
+
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
