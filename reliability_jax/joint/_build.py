@@ -129,7 +129,7 @@ def _merges_groups(joint: LogJoint, name: str) -> jax.Array | bool:
     if not is_traced(codes) and (np.asarray(codes[0]) >= 0).all():
         return False
     following = replace(joint, _arguments=joint._arguments.map(lambda x: x + 1, [name]))
-    wraps, ends = _index_faults(joint, negative=True), _index_faults(following)
+    wraps, ends = _counts_back(joint), _index_faults(following)
     return (codes[0] < 0).any() & jnp.array([wraps[site] & ends[site] for site in wraps]).any()
 
 
@@ -151,10 +151,20 @@ def _stretch(joint: LogJoint, start: int) -> LogJoint:
     return with_own_latents(joint, start + jnp.arange(_CHECKED_ROWS))
 
 
-@jit(static_argnames="negative")
+@jit
 @guarded
-def _index_faults(joint: LogJoint, negative: bool = False) -> OrderedDict[str, jax.Array]:
+def _index_faults(joint: LogJoint) -> OrderedDict[str, jax.Array]:
     z = made_up_z(joint._layout)
     terms = partial(roles(joint, "this").site_terms, joint._arguments, z)
-    plain, strict = terms(), _indices.strictly(terms, negative=negative)
+    plain, strict = terms(), _indices.strictly(terms)
     return OrderedDict((name, _indices.is_spoilt(plain[name], strict[name])) for name in plain)
+
+
+@jit
+@guarded
+def _counts_back(joint: LogJoint) -> dict[str, jax.Array]:
+    """For each site, whether what is read at a negative index changes its density."""
+    terms = partial(roles(joint, "this").site_terms, joint._arguments, made_up_z(joint._layout))
+    # Not NaN, which would survive the weight 0 that padding is given.
+    plain, other = terms(), _indices.strictly(terms, negative=True, fill=-1e9)
+    return {k: ~jnp.isclose(plain[k], other[k], 1e-4, 1e-4, equal_nan=True).all() for k in plain}

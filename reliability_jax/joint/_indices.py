@@ -21,10 +21,10 @@ def unchecked_index(equation: Equation, read: list[frozenset[str]]) -> frozenset
     return labels if _is_lookup(equation) or (labels and _is_slice(equation)) else None
 
 
-def strictly(fn: Callable[[], PyTree], *, negative: bool = False) -> PyTree:
-    """`fn()`, with NaN for whatever it reads out of range, or at a `negative` index too."""
+def strictly(fn: Callable[[], PyTree], *, negative: bool = False, fill: float = np.nan) -> PyTree:
+    """`fn()`, with `fill` for whatever it reads out of range, or at a `negative` index too."""
     unwrapped = _without_wrapping() if negative else lambda equation: equation
-    return editing.edited(fn, lambda equation: _strict(unwrapped(equation)), rules=False)()
+    return editing.edited(fn, lambda equation: _strict(unwrapped(equation), fill), rules=False)()
 
 
 def _without_wrapping() -> editing.Change:
@@ -82,14 +82,14 @@ def _is_slice(equation: Equation) -> bool:
     return equation.primitive is lax.dynamic_slice_p
 
 
-def _strict(equation: Equation) -> Equation:
+def _strict(equation: Equation, fill: float) -> Equation:
     if not (_is_lookup(equation) or _is_slice(equation)):
         return equation
     dtype = equation.outvars[0].aval.dtype  # type: ignore[attr-defined]
     if jnp.issubdtype(dtype, jnp.signedinteger):
         missing: float = jnp.iinfo(dtype).min  # out of range in turn, if it is an index
     elif jnp.issubdtype(dtype, jnp.floating):
-        missing = np.nan
+        missing = fill
     else:
         return equation
     if _is_lookup(equation):

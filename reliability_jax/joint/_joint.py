@@ -243,8 +243,8 @@ class LogJoint:
     ) -> tuple[dict[str, jax.Array], LogJoint]:
         """Parameters from the prior, unless given, and the joint of data drawn with them.
 
-        Only the shape of the data is read, and its gaps, which stay where they are. So data that
-        is an input too, as in an autoregression, is refused. Tempering plays no part.
+        The new data keeps the old data's shape, its gaps and a multinomial's totals. A model that
+        reads more of its data, as an autoregression does, is refused. Tempering plays no part.
 
         Args:
             key: A random key.
@@ -256,7 +256,11 @@ class LogJoint:
                 1}`. It may leave out the sites that need none.
         """
         model = numpyro_model(self._model, "simulate")
-        for site, argument in () if record else model.observed:
+        drawn = _replicate(key, self, None if params is None else _floats(params, self.dtype))
+        recorded = record(drawn) if record else {}
+        for site, argument in model.observed:
+            if record and argument in (None, *recorded):
+                continue
             if site in model.censored:
                 raise InputError(f"the site {site!r} is censored: {RECORD_ADVICE}")
             if argument is None:
@@ -264,22 +268,18 @@ class LogJoint:
                     f"the data of the site {site!r} is not an argument of the model: "
                     f"{RECORD_ADVICE}"
                 )
-        drawn = _replicate(key, self, None if params is None else _floats(params, self.dtype))
         truth = {name: drawn[name] for name in (*model.latents, *model.discrete)}
-        recorded = record(drawn) if record else {}
         self._require_data_unread(truth, recorded)
         return truth, self._holding(drawn, recorded)
 
     def _require_data_unread(self, truth: PyTree, recorded: Mapping[str, Any]) -> None:
         """Refuse to replace data that the draws were made from: the two would not go together."""
         model = numpyro_model(self._model, "simulate")
-        sources = self._arguments.sources(
-            lambda own: _replicate(jax.random.key(0), replace(self, _arguments=own), truth)
+        read = model.data_read_by(
+            self._arguments,
+            lambda own: _replicate(jax.random.key(0), replace(self, _arguments=own), truth),
         )
-        read = frozenset().union(*sources.values()) - set(recorded)
-        if stale := [
-            name for site, name in model.observed if name in read and site not in model.gapped
-        ]:
+        if stale := [name for name in read if name not in recorded]:
             raise InputError(
                 f"the model reads its data {stale[0]!r} as an input too, so new data would not go "
                 "with the other draws. Read the value that numpyro.sample returns instead, or "

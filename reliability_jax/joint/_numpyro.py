@@ -13,6 +13,7 @@ from jax.scipy.stats import norm
 from numpyro.primitives import Messenger
 
 from reliability_jax._errors import InputError
+from reliability_jax._numerics import programs
 from reliability_jax._numerics.typed import PyTree
 from reliability_jax.joint import _trace
 from reliability_jax.joint._arguments import Arguments
@@ -20,6 +21,8 @@ from reliability_jax.joint._densities import mended
 from reliability_jax.joint._enumeration import Enumerated, Enumeration
 from reliability_jax.joint._model import Model, Terms
 from reliability_jax.joint._survey import is_module
+
+_COMPARISONS = "eq", "ne", "lt", "le", "gt", "ge", "is_finite"
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,7 @@ class NumPyroModel(Model):
         gapped: Those of them whose masks read their own data, as `~isnan(y)` does.
         imputed: The observed sites whose data holds values of latents.
         censored: The observed sites whose data is not simply a draw from their distribution.
+        multinomial: The sites whose draws have given totals.
         coupled: A likelihood site that does not have one term for each row, if there is one.
         undrawable: A latent site whose prior cannot be drawn from, if there is one.
         factors: The sites of `numpyro.factor`.
@@ -59,6 +63,7 @@ class NumPyroModel(Model):
     gapped: tuple[str, ...]
     imputed: tuple[str, ...]
     censored: tuple[str, ...]
+    multinomial: tuple[str, ...]
     coupled: str | None
     undrawable: str | None
     factors: tuple[str, ...]
@@ -206,6 +211,23 @@ class NumPyroModel(Model):
                 shown = jnp.broadcast_to(jnp.asarray(_trace.shown(sites[site])), data[name].shape)
                 data[name] = jnp.where(shown, data[name], arguments.only(name))
         return data
+
+    def data_read_by(self, arguments: Arguments, draw: Callable[[Arguments], PyTree]) -> list[str]:
+        """The data that `draw` reads, beyond what new data keeps: gaps, and multinomial totals."""
+        data = {site: name for site, name in self.observed if name is not None}
+        gapped = {data[site] for site in self.gapped}
+        counts = {data[k]: arguments.only(data[k]).shape for k in self.multinomial if k in data}
+
+        def visit(equation: programs.Equation, read: list[frozenset[str]]) -> frozenset[str]:
+            names = programs.joined(equation, read)
+            if equation.primitive is jax.lax.reduce_sum_p:
+                shape = equation.invars[0].aval.shape  # type: ignore[attr-defined]
+                if equation.params["axes"] == (len(shape) - 1,):
+                    return names - {name for name in counts if counts[name] == shape}
+            return names - gapped if equation.primitive.name in _COMPARISONS else names
+
+        read = frozenset().union(*arguments.sources(draw, visit).values())
+        return [name for name in data.values() if name in read]
 
     def observed_site(self, site: str | None) -> str:
         """The site that the caller named, or the likelihood's only observed one."""

@@ -64,6 +64,7 @@ def with_roles(
         gapped=tuple(k for k in masked if found.observed.get(k) in found.masks[k].arguments),
         imputed=tuple(k for k in found.observed if found.value_sources[k].latents - discrete),
         censored=tuple(k for k in found.observed if k in found.censored or _is_cut(k, found)),
+        multinomial=tuple(found.multinomial),
         coupled=None,
         undrawable=next((k for k, latent in found.latents.items() if not latent.drawable), None),
         factors=tuple(name for name in found.data_sites if name not in found.observed),

@@ -15,6 +15,7 @@ from reliability_jax._numerics import programs
 from reliability_jax._numerics.checks import DType, Shape
 from reliability_jax.joint import _indices, _trace
 from reliability_jax.joint._arguments import RESERVED, Arguments
+from reliability_jax.joint._law import MULTINOMIALS
 
 _TAG = "latent "
 
@@ -48,7 +49,7 @@ class Survey:
         observed: For each observed site, the argument that is its data, if one is.
         shapes, plates, scans: Each sample site's shape of log density, its plates, and its scan.
         value_shapes: The shape of each one's value.
-        censored: The censored sites.
+        censored, multinomial: The sites with distributions of those kinds.
         sources: What reaches each sample site's log density.
         value_sources: What reaches the value of each site.
         inputs: The arguments that reach each observed site's distribution.
@@ -64,6 +65,7 @@ class Survey:
     shapes: dict[str, Shape] = field(default_factory=dict)
     value_shapes: dict[str, Shape] = field(default_factory=dict)
     censored: list[str] = field(default_factory=list)
+    multinomial: list[str] = field(default_factory=list)
     plates: dict[str, dict[str, int]] = field(default_factory=dict)
     scans: dict[str, _trace.Scan] = field(default_factory=dict)
     sources: dict[str, Sources] = field(default_factory=dict)
@@ -173,6 +175,8 @@ def _note(found: Survey, name: str, sites: dict[str, _trace.Site], given: dict[s
     found.value_shapes[name] = jnp.shape(site["value"])
     if _trace.is_censored(site):
         found.censored.append(name)
+    if isinstance(_trace.unwrapped(site["fn"]), MULTINOMIALS):
+        found.multinomial.append(name)
     if scan := _trace.scan_of(site):
         found.scans[name] = scan
     if _trace.is_latent(site):

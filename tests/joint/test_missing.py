@@ -223,3 +223,31 @@ def test_data_that_is_an_input_too_is_not_replaced_under_the_other_draws():
         joint.simulate(KEY)
     data = joint.simulate(KEY, {"mu": 1e6}, record=lambda _: {"x": Y[:3]})[1].arguments
     np.testing.assert_allclose(data["y"], 1e6 * data["x"], atol=5)
+
+
+def test_data_with_gaps_may_not_be_an_input_either():
+    def model(x, y):
+        mu = numpyro.sample("mu", dist.Normal())
+        numpyro.sample("x", dist.Normal().mask(~jnp.isnan(x)), obs=x)
+        numpyro.sample("y", dist.Normal(mu * jnp.where(jnp.isnan(x), 0, x)), obs=y)
+
+    with pytest.raises(rj.InputError, match="reads its data 'x' as an input"):
+        rj.log_joint(model, {"x": Y, "y": np.ones(6)}).simulate(KEY)
+
+
+def test_a_multinomial_may_read_its_totals_from_its_data():
+    def model(y, lagged=False):
+        logits = numpyro.sample("logits", dist.Normal().expand([3])) + (y[::-1] if lagged else 0)
+        numpyro.sample("y", dist.Multinomial(y.sum(-1), logits=logits, total_count_max=9), obs=y)
+
+    counts = np.array([[1, 2, 3], [0, 4, 1]])
+    simulated = rj.log_joint(model, {"y": counts}).simulate(KEY, {"logits": np.array([50, 0, 0])})
+    np.testing.assert_array_equal(simulated[1].arguments["y"], [[6, 0, 0], [5, 0, 0]])
+    with pytest.raises(rj.InputError, match="reads its data 'y' as an input"):
+        rj.log_joint(model, {"y": counts, "lagged": True}).simulate(KEY)
+
+
+def test_a_record_may_not_leave_out_a_censored_site():
+    joint = rj.log_joint(survival, {"time": [1.0, 1.0], "cut": [False, True]})
+    with pytest.raises(rj.InputError, match=r"'time' is censored.*record="):
+        joint.simulate(KEY, record=lambda sites: {"cut": sites["time"] > 1})

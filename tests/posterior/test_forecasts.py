@@ -243,6 +243,18 @@ def test_a_missing_category_is_not_fitted_as_the_last_group():
     np.testing.assert_allclose(found, [[-np.log(2 * np.pi) / 2] * 3, [np.nan] * 3], 1e-12)
 
 
+def test_a_negative_index_of_no_weight_is_padding():
+    def model(g, w, y):
+        a = numpyro.sample("a", dist.Normal().expand([3]))
+        numpyro.sample("y", dist.Normal((a[g] * w).sum(axis=1)), obs=y)
+
+    data = {"g": np.array([[0, 2], [1, -1]]), "y": [2.0, 2.0]}
+    joint = rj.log_joint(model, data | {"w": np.array([[0.5, 0.5], [1, 0]])})
+    np.testing.assert_allclose(joint.log_likelihood({"a": Y}), -np.log(2 * np.pi) / 2, 1e-12)
+    with pytest.raises(ValueError, match="'g' has a negative index"):
+        rj.log_joint(model, data | {"w": np.full((2, 2), 0.5)})
+
+
 def test_a_new_group_may_not_move_the_fitted_ones():
     def centred(g, y=None, groups=3):
         a = numpyro.sample("a", dist.Normal().expand([groups]))
