@@ -28,7 +28,9 @@ def sweep(*arguments):
 def test_the_main_job_as_a_process(tmp_path):
     command = [sys.executable, "-m", "reliability_jax", "sweep"]
     run = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
-    assert run.stderr == "Wrote risk.csv and risk.png\n"
+    # A slow machine also reports its progress.
+    messages = [line for line in run.stderr.splitlines() if not line.endswith(" left")]
+    assert messages == ["Wrote risk.csv and risk.png"]
     assert len(run.stdout.splitlines()) < 25
     assert "peaks at d = 99 to 101" in run.stdout.splitlines()[-1]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["risk.csv", "risk.png"]

@@ -69,7 +69,7 @@ def risk_conclusion(result: xr.Dataset) -> str:
     """Where the peak is, the best penalty in and out of distribution, and where honesty ends.
 
     It reads one setting, and names it: along d, or along n if d has one value, with the largest
-    shifts and the first value of every other axis. Use `result.sel` to choose another.
+    shifts and the smallest value of every other axis. Use `result.sel` to choose another.
 
     Args:
         result: What `gaussian_risk`, `spectrum_risk`, `classification_risk` or `table_risk` of
