@@ -21,7 +21,9 @@ def test_the_bootstrap_of_a_mean_with_hidden_rows():
     error = losses.std() / len(losses) ** 0.5
     np.testing.assert_allclose(found.value, losses.mean())
     np.testing.assert_allclose(found.standard_error, error, 5 / (2 * draws) ** 0.5)
-    peer = stats.bootstrap([losses], np.mean, method="percentile", rng=0).confidence_interval
+    peer = stats.bootstrap(
+        [losses], np.mean, method="percentile", random_state=0
+    ).confidence_interval
     # The 2.5% quantile of 4,000 normal draws has a standard error of 0.042.
     np.testing.assert_allclose([found.lower, found.upper], peer, atol=5 * 0.05 * error)
 
