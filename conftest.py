@@ -35,7 +35,7 @@ import reliability_jax as rj  # noqa: E402
 jax.config.update("jax_numpy_rank_promotion", "raise")
 # Tracing makes millions of lasting objects, and each full search of them for cycles takes seconds.
 gc.set_threshold(200_000, 50, 1000)
-_SLOW_EXAMPLES = tuple(f"reliability_jax/{name}/" for name in ("bnn", "infer", "report", "studies"))
+_LONG_EXAMPLES = tuple(f"reliability_jax/{name}/" for name in ("bnn", "infer", "report", "studies"))
 _MAPS = Path("/proc/self/maps")
 
 
@@ -46,10 +46,12 @@ def pytest_xdist_setupnodes():
 
 @pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Each of these packages' examples compiles a whole fit."""
+    """Docstring examples are slow, and in some packages each compiles a whole fit."""
     for item in items:
-        if item.nodeid.startswith(_SLOW_EXAMPLES):
+        if isinstance(item, pytest.DoctestItem):
             item.add_marker(pytest.mark.slow)
+        if item.nodeid.startswith(_LONG_EXAMPLES):
+            item.add_marker(pytest.mark.exhaustive)
 
 
 def pytest_terminal_summary(terminalreporter):

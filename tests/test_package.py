@@ -18,9 +18,11 @@ LONGEST = {"corruptions", "fgsm", "gap_uncertainty", "inductive_bias", "network_
 LONGEST |= {"image_methods", "uci_benchmark", "uniform_ranks", "gate", "unlabelled"}
 LONGEST |= {"averaging", "overconfidence", "overfitting", "scaling_laws", "stepped_spectrum"}
 # These compute for longer than they compile.
-OPTIMISED = LONGEST | {"random_labels", "verdicts"}
+OPTIMISED = LONGEST | {"random_labels", "verdicts", "tutorial-analysis"}
+LONGEST |= {"projections", "random_labels", "five_points", "unknown_noise", "elbo", "mauna_loa"}
 # Other tests hold these pages' models and methods to exact answers.
-LONGEST_PAGES = {"gallery", "tutorial-coverage", "tutorial-prior"}
+LONGEST_PAGES = {"gallery", "command", "audit", "robustness", "extending", "scores", "coming-from"}
+LONGEST_PAGES |= {page.stem for page in ROOT.glob("docs/tutorial-*.md")}
 MANUAL = sorted(ROOT.glob("docs/*.md"))
 # Blocks marked sh or py are only shown: they need a bucket, a download or the reader's own file.
 BLOCK = re.compile(r"```(python|bash)\n(.*?)```", re.DOTALL)

@@ -133,6 +133,7 @@ def test_the_oracle_is_the_dual_norm_and_a_solver(norm):
     np.testing.assert_array_equal(exact(eps=eps, norm=norm, bounds=(0, 1)), solved)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("bounds", [None, (0, 1)])
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_pgd_reaches_the_exact_robust_accuracy(norm, bounds):
@@ -155,6 +156,7 @@ def test_a_targeted_attack_reaches_its_class_and_the_best_point_is_kept():
     assert kept[0, 0] == 0.1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("norm", ["linf", "l2"])
 def test_square_sees_through_masked_gradients(norm):
     def stairs(images):
@@ -169,6 +171,7 @@ def test_square_sees_through_masked_gradients(norm):
     assert (stairs(moved).argmax(axis=1) != Y)[breakable].mean() > 0.5
 
 
+@pytest.mark.slow
 def test_averaging_beats_one_draw_of_a_random_model():
     def noisy(key, x):
         return (
@@ -194,6 +197,7 @@ def test_the_mean_prediction_is_a_mean_of_probabilities():
     assert_mean(jax.vmap(chance)(jax.random.split(KEY, 200)), 0.25)
 
 
+@pytest.mark.slow
 def test_adversarial_training_drops_a_fragile_feature():
     y = RNG.integers(0, 2, 400)
     x = np.c_[2 * y - 1 + 0.5 * RNG.standard_normal(400), np.outer(2 * y - 1, np.full(20, 0.2))]

@@ -17,6 +17,7 @@ def worst_loss(attack, weights, x, eps=0.1):
     return rj.metrics.nll(model(attack(model, x, LABELS, eps=eps, bounds=(0, 1))), LABELS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "attack",
     [rj.attacks.fgsm, lambda *problem, **threat: rj.attacks.pgd(KEY, *problem, **threat, steps=4)],
@@ -30,6 +31,7 @@ def test_a_constant_perturbation_gives_the_slopes_of_the_worst_loss(attack):
     np.testing.assert_allclose(jax.grad(loss)(at).ravel(), slopes, atol=1e-8)
 
 
+@pytest.mark.slow
 def test_a_slope_in_the_budget_is_refused():
     with pytest.raises(TypeError, match="in eps or bounds, has no derivative"):
         jax.grad(lambda eps: worst_loss(rj.attacks.fgsm, np.eye(2), X, eps))(0.1)

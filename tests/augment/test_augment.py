@@ -31,6 +31,7 @@ def test_flips_and_crops_are_drawn_for_each_image():
     assert_mean(matches, 1 / 9)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("concentration", [0.001, 0.4, 2])
 def test_mixup_weights_are_beta(concentration):  # AUG-1
     x = jnp.eye(2, dtype=np.float32)
@@ -50,6 +51,7 @@ def test_mixup_at_0_changes_nothing_and_below_is_refused():  # AUG-1
         augment.mixup(KEY, IMAGES, LABELS, classes=3, concentration=-1)
 
 
+@pytest.mark.slow
 def test_cutmix_weighs_the_pixels_that_moved():  # AUG-2
     x = np.arange(2.0)[:, None, None] * np.ones((2, 8, 10))
     mixed, y = augment.cutmix(KEY, x, [0, 1], classes=2, box=(-1, 3, 7, 11))
@@ -61,6 +63,7 @@ def test_cutmix_weighs_the_pixels_that_moved():  # AUG-2
     assert len(np.unique(y)) > 20
 
 
+@pytest.mark.slow
 def test_noisy_feature_mixup_changes_one_layer_with_the_stated_noise():
     x, names = np.array([[1.0], [3.0]]), ["a", "b", "c"]
 
@@ -76,6 +79,7 @@ def test_noisy_feature_mixup_changes_one_layer_with_the_stated_noise():
     assert_mean((seen[changed] - mixed) ** 2 / (0.09 + 0.04 * mixed**2), 1)
 
 
+@pytest.mark.slow
 def test_augmix_operations_match_pillow_and_scipy():
     image = RNG.integers(40, 200, (40, 30, 3)) / 255
     picture, level = as_picture(image), jnp.array(3.0)
@@ -92,6 +96,7 @@ def test_augmix_operations_match_pillow_and_scipy():
     np.testing.assert_allclose(_operations.warp(image, level, 3), moved, atol=1e-9)
 
 
+@pytest.mark.slow
 def test_augmix_views_differ_stay_in_range_and_follow_a_chain():
     batch = augment.augmix(KEY, IMAGES, LABELS)
     np.testing.assert_array_equal(batch.x, IMAGES)
@@ -121,6 +126,7 @@ def test_jensen_shannon_matches_scipy():
     np.testing.assert_allclose(augment.jensen_shannon(logits), expected, 1e-10)
 
 
+@pytest.mark.slow
 def test_training_adds_the_tap_and_the_consistency_loss():
     network, x = rj.bnn.mlp(3, [4]), IMAGES
     params, _ = network.init(KEY, x)
@@ -144,6 +150,7 @@ def test_training_adds_the_tap_and_the_consistency_loss():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", [rj.bnn.single, rj.bnn.vi])
 def test_a_whole_chain_trains(method):
     transform = augment.chain(

@@ -104,6 +104,7 @@ def equinox_case():
 CASES = pytest.mark.parametrize("case", [flax_case, linen_case, equinox_case])
 
 
+@pytest.mark.slow
 @CASES
 def test_last_layer_laplace_on_trained_weights(case):
     network, params, features, out = case()
@@ -117,6 +118,7 @@ def test_last_layer_laplace_on_trained_weights(case):
     assert info.ok
 
 
+@pytest.mark.slow
 @CASES
 def test_dropout_is_on_while_the_statistics_stay_fixed(case):
     network, params, _, out = case()
@@ -127,6 +129,7 @@ def test_dropout_is_on_while_the_statistics_stay_fixed(case):
     np.testing.assert_array_equal(again.predict(KEY, X[:3], draws=2000).members.mean, means)
 
 
+@pytest.mark.slow
 @CASES
 def test_ensembles_start_apart_and_learn_the_statistics(case):
     network, *_ = case()

@@ -80,6 +80,7 @@ def evidence(G):
     return logs[MASK].sum() - (4 * square + np.linalg.slogdet(np.eye(21) + G / 4)[1]) / 2
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("curvature", ["kronecker", "low_rank"])
 def test_the_evidence_the_predictions_and_the_draws(curvature, tmp_path):
     (fitted, info), (out, J, matrices) = fit(curvature), dense()
@@ -262,6 +263,7 @@ def test_each_way_to_a_layers_variances_gives_the_same_and_has_the_same_slopes()
         np.testing.assert_allclose(with_slope(positions, way), with_slope(positions, None), 1e-9)
 
 
+@pytest.mark.slow
 def test_a_small_noise_in_float32_gives_the_right_variances_or_a_flag():
     rng, noise = np.random.default_rng(0), 0.01
     a, group = rng.standard_normal((2000, 1)), rng.integers(0, 2, (2000, 1))

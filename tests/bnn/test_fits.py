@@ -74,6 +74,7 @@ def test_mean_field_draws_are_weighed_by_their_density():
     assert np.ptp(draws.log_weights[0] - wanted) < 1e-9
 
 
+@pytest.mark.slow
 def test_chains_stay_apart_and_tempered_ones_are_weighed():
     options = SHORT | {"thin": 1, "step_size": 0.01, "temperature": 2.0}
     fitted, info = bnn.sgmcmc(KEY, *LINEAR, X, Y, **options)
@@ -87,6 +88,7 @@ def test_chains_stay_apart_and_tempered_ones_are_weighed():
     assert (info.ok.shape, info.status.ok.shape, fitted.ok.shape) == ((2,), (), ())
 
 
+@pytest.mark.slow
 def test_the_code_comes_back_only_if_it_is_the_same():
     def network(**changes):
         return bnn.mlp(1, **{"hidden": [3], "dropout": 0.2} | changes)
@@ -141,6 +143,7 @@ def test_laplace_on_given_weights_against_finite_differences(likelihood, outputs
     assert_gradients(fn, np.eye(2, 4), np.full((4, outputs), 0.5), x, 0.7)
 
 
+@pytest.mark.slow
 def test_laplace_has_the_exact_slope_in_float32_and_refuses_a_second():
     def variance(noise_std, exact=False):
         if exact:
@@ -189,6 +192,7 @@ def test_a_stopped_fit_keeps_its_gradient_in_new_inputs():
     np.testing.assert_allclose(in_new, kernel[0].T)
 
 
+@pytest.mark.slow
 def test_dropout_is_judged_by_what_keys_do():  # COR-3
     plain = LINEAR[0]
 
@@ -210,6 +214,7 @@ def test_dropout_is_judged_by_what_keys_do():  # COR-3
     np.testing.assert_array_equal(jax.vmap(ok)(np.array([0, 0.005])), [False, True])
 
 
+@pytest.mark.slow
 def test_a_jit_round_the_network_does_not_hide_its_last_layer():
     plain = bnn.mlp(1, [1, 1], activation=jnp.tanh)
     jitted = bnn.Network(plain.init, jax.jit(plain.apply, static_argnames="train"))
@@ -239,6 +244,7 @@ def test_an_argument_that_would_do_nothing_is_refused(method, options, message):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_nuts_thins_if_asked():  # COR-4
     every, thinned = (
         bnn.mcmc(KEY, *LINEAR, X, Y, method="nuts", **SHORT | own)[0].params["output"]["bias"]

@@ -19,6 +19,7 @@ def line(kernel):
     return {"output": {"kernel": kernel, "bias": np.zeros(kernel.shape[1])}}
 
 
+@pytest.mark.slow
 def test_the_prior_has_the_least_validation_loss():
     x, new, kernel = RNG.standard_normal((6, 9)), RNG.standard_normal((200, 9)), np.ones((9, 1))
     y = new.sum(1) + RNG.standard_normal(200)
@@ -57,6 +58,7 @@ def test_the_training_rows_show_when_the_evidence_spoils_a_sure_classifier(flipp
     assert ("tune_prior='validation'" in fitted.status.advice) != ok
 
 
+@pytest.mark.slow
 def test_each_outputs_noise_suits_the_mixture_of_members():
     x, y = RNG.standard_normal((100, 3)), RNG.standard_normal((100, 2)) * [[1.0, 30.0]]
     fitted, _ = bnn.ensemble(KEY, bnn.mlp(2, ()), bnn.Gaussian(), x, y / 100, members=3, epochs=0)

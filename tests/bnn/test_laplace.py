@@ -23,6 +23,7 @@ def dense_jacobians(network, params, x, last_only):
     return np.concatenate([leaf.reshape(*leaf.shape[:2], -1) for leaf in leaves], axis=-1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("subset", "curvature"),
     [("all", "full"), ("all", "diagonal")]
@@ -55,6 +56,7 @@ def test_classes_against_dense_matrices(subset, curvature, monkeypatch):
     assert info.ok
 
 
+@pytest.mark.slow
 def test_a_noise_for_each_input_weighs_the_rows():
     network = bnn.mlp(2, [4], activation=jnp.tanh)
     params, _ = network.init(KEY, X)
@@ -94,6 +96,7 @@ def planned_bytes(fn, *arguments):
     return jax.jit(fn).lower(*arguments).compile().memory_analysis().temp_size_in_bytes
 
 
+@pytest.mark.slow
 def test_the_compiled_predictions_hold_little_at_once():
     x = np.linspace(-1, 1, 20_000, dtype=np.float32)
     wide, _ = bnn.vi(KEY, bnn.mlp(1, [256]), bnn.Gaussian(), x[:9], x[:9], epochs=0)
@@ -130,6 +133,7 @@ def test_only_a_common_factor_may_follow_the_last_layer(after, ok):
     assert (info.ok, info.problems["not_linear"]) == (ok, not ok)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("subset", ["last_layer", "all"])
 def test_a_small_noise_does_not_round_the_prior_away_in_float32(subset):
     x, new = np.linspace(-1, 1, 2000, dtype="f")[:, None], np.float32([[0], [3]])

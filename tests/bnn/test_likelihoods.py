@@ -61,6 +61,7 @@ def evidence(log_probs, information):
     return log_probs.sum() - (0.86 + np.linalg.slogdet(precision)[1]) / 2
 
 
+@pytest.mark.slow
 def test_counts_reach_the_mode_of_a_poisson_regression():
     fitted, _ = bnn.single(KEY, LINEAR, Poisson(), X, COUNTS, optimizer=optax.lbfgs(), epochs=30)
     mode = optimize.root(lambda w: DESIGN.T @ (COUNTS - np.exp(DESIGN @ w)) - w, np.zeros(3)).x
@@ -70,6 +71,7 @@ def test_counts_reach_the_mode_of_a_poisson_regression():
     np.testing.assert_allclose(fitted.log_evidence, wanted, 1e-10)
 
 
+@pytest.mark.slow
 def test_heavy_tails_get_their_likeliest_scale_and_their_fisher_information():
     fitted, _ = bnn.laplace(KEY, LINEAR, Robust(), X, Y, params=PARAMS, tune_prior=False)
     scale = optimize.brentq(lambda s: np.mean(5 / (1 + 4 * (s / (Y - OUT)) ** 2)) - 1, 0.1, 10)
@@ -78,6 +80,7 @@ def test_heavy_tails_get_their_likeliest_scale_and_their_fisher_information():
     assert np.isfinite(rj.metrics.nll(fitted.predict(KEY, X, draws=3), Y))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options", [{"subset": "all"}, {}, {"curvature": "kronecker"}, {"curvature": "diagonal"}]
 )
@@ -92,6 +95,7 @@ def test_a_singular_curvature_by_autodiff_equals_the_closed_form(options):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("method", [bnn.ensemble, bnn.dropout, bnn.vi, bnn.sgmcmc, bnn.mcmc])
 def test_every_method_finds_the_rates(method):
     network = bnn.mlp(1, (), input_dropout=0.01)
@@ -139,6 +143,7 @@ class NoisyLabels(bnn.Likelihood):
         return rj.Categorical(probs=0.7 * jax.nn.softmax(out) + 0.1)
 
 
+@pytest.mark.slow
 def test_classes_that_are_no_softmax_get_their_fisher_information():
     # Where a label contradicts the outputs, the Hessian of this loss has a negative eigenvalue.
     out = np.array([6.0, 0.0, -1.0])

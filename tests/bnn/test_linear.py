@@ -48,6 +48,7 @@ def test_the_tuned_prior_has_the_highest_evidence():
     assert info.epochs == 0
 
 
+@pytest.mark.slow
 def test_minibatches_with_hidden_rows_reach_the_ridge_fit(exact):
     mask = np.arange(45) % 3 < 2
     x, y = np.full((45, 2), np.nan), np.full(45, np.nan)

@@ -71,6 +71,7 @@ def test_the_taps_have_their_names_and_shapes():
     assert shapes == wanted | {"stage_1": (6, 5, 8), "features": (8,)}
 
 
+@pytest.mark.slow
 def test_uint8_reaches_a_transform_from_0_to_1_and_a_saved_fit_takes_either(tmp_path):
     def only_from_0_to_1(key, x, y, outputs_fn):
         return rj.augment.flip(key, jnp.sqrt(1.0 - x), y)

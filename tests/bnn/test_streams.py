@@ -106,6 +106,7 @@ def test_sums_and_folds_meet_each_row_once_wherever_it_is(tmp_path):
         np.testing.assert_allclose(product, Y @ X, **CLOSE)
 
 
+@pytest.mark.slow
 def test_a_memory_map_trains_as_its_array_does(tmp_path):
     x = np.where(np.arange(11)[:, None] == 3, np.nan, X)
     options = {"members": 2, "epochs": 4, "batch_size": 4, "mask": ~np.isnan(x[:, 0])}

@@ -23,6 +23,7 @@ def flat(tree):
     return np.c_[tree["output"]["kernel"][..., 0], tree["output"]["bias"]]
 
 
+@pytest.mark.slow
 def test_ivon_has_the_exact_mean_and_the_conditional_spreads():
     exact = rj.exact.linear(DESIGN, Y, prior_std=2, noise_std=0.5)
     fit = partial(bnn.ivon, prior_std=2.0, epochs=4000, batch_size=15, temperature=0.5)
@@ -109,6 +110,7 @@ def test_a_weight_that_a_norm_cancels_moves_no_prediction(method, tmp_path):
         np.testing.assert_allclose(means, np.tile(X[:, 0] - X[:, 0].mean(), (7, 1)), atol=1e-10)
 
 
+@pytest.mark.slow
 def test_swag_refuses_batches_that_never_change():
     class Loader:
         def __init__(self, order):

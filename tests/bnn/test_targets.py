@@ -55,6 +55,7 @@ def test_each_output_has_its_own_noise_and_its_exact_variance(tmp_path):
         np.testing.assert_allclose(found.variance[:, k], wanted, 1e-9)
 
 
+@pytest.mark.slow
 def test_outputs_that_share_weights_are_predicted_with_their_correlation():
     def apply(slope, state, x, *, key, train, tap=None):
         return x * slope, state
@@ -118,6 +119,7 @@ def test_one_label_is_two_classes():
     np.testing.assert_allclose(found.probs[:, 1], special.expit(OUT[:, 0]), 1e-12)
 
 
+@pytest.mark.slow
 def test_the_information_of_independent_components_is_their_fisher_information():
     found = jax.jit(Robust().information)(OUT[0], STDS, Y[0])
     # The quadrature's error, as for one target.

@@ -18,6 +18,7 @@ Y = (np.sin(2 * X[:, 0]) + np.where(X[:, 0] > 0, 0.5, 0.1) * RNG.standard_normal
 )
 
 
+@pytest.mark.slow
 def test_members_differ_from_one_start_and_a_key_repeats_them():
     network = bnn.mlp(1, [8])
     options = {"params": network.init(KEY, X)[0], "members": 4, "epochs": 2}
@@ -30,6 +31,7 @@ def test_members_differ_from_one_start_and_a_key_repeats_them():
     np.testing.assert_array_equal(again.predict(KEY, X[:1]).members.mean, means)
 
 
+@pytest.mark.slow
 def test_an_ensemble_learns_the_noise_and_doubts_far_away():
     fitted, _ = bnn.ensemble(KEY, bnn.mlp(2), bnn.Heteroscedastic(), X, Y, epochs=200)
     parts = rj.uncertainty(fitted.predict(KEY, np.float32([[-1], [1], [8]])))
@@ -38,6 +40,7 @@ def test_an_ensemble_learns_the_noise_and_doubts_far_away():
     assert parts.epistemic[2] > 10 * parts.epistemic[:2].max()
 
 
+@pytest.mark.slow
 def test_a_bad_rate_fails_only_its_own_cell_in_one_program():
     @jax.jit
     @jax.vmap
@@ -55,6 +58,7 @@ def test_a_bad_rate_fails_only_its_own_cell_in_one_program():
     assert "diverged" in rj.infer.summary(info)
 
 
+@pytest.mark.slow
 def test_early_stopping_keeps_the_best_epoch():
     options = {"validation": (X[10:], Y[10:]), "patience": 20, "epochs": 2000, "members": 3}
     fitted, info = bnn.ensemble(KEY, bnn.mlp(1), bnn.Gaussian(), X[:10], Y[:10], **options)
@@ -64,6 +68,7 @@ def test_early_stopping_keeps_the_best_epoch():
     np.testing.assert_array_equal(np.isfinite(info.losses).sum(1), info.epochs + 20)
 
 
+@pytest.mark.slow
 def test_every_row_is_seen_in_each_epoch_and_the_hook_can_soften_labels():
     seen = []
 
@@ -81,6 +86,7 @@ def test_every_row_is_seen_in_each_epoch_and_the_hook_can_soften_labels():
     assert_mean(epochs, 4.5)
 
 
+@pytest.mark.slow
 def test_dropout_has_the_variance_of_its_masks_whatever_the_chunks(monkeypatch):
     network = bnn.mlp(1, [7], dropout=0.3)
     params, _ = network.init(KEY, X)
@@ -97,6 +103,7 @@ def test_dropout_has_the_variance_of_its_masks_whatever_the_chunks(monkeypatch):
     np.testing.assert_allclose([chunked.mean, chunked.variance], [whole.mean, whole.variance], 1e-4)
 
 
+@pytest.mark.slow
 def test_a_cnn_against_scipy_through_its_taps():
     network, images, seen = bnn.cnn(3, [2], [4]), RNG.standard_normal((2, 5, 6)), {}
     params, _ = network.init(KEY, images)

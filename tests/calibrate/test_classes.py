@@ -83,6 +83,7 @@ def test_against_scikit_learn(fit, method, scores):
     np.testing.assert_allclose(found.probs, wanted, atol=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("dtype", "rows"), [(np.float64, 500), (np.float32, 200_000)])
 def test_weighted_isotonic_on_many_shapes(dtype, rows):
     x = np.stack([RNG.random(rows), RNG.random(rows).round(1), *[np.linspace(0, 1, rows)] * 3])
@@ -108,6 +109,7 @@ def test_histogram_bins_and_an_empty_one():
     np.testing.assert_allclose(by_mass([0.2, 0.21]), [0, 1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("fit", FITS)
 def test_batches_padding_and_bad_cells(fit):
     def padded(logits, count):
@@ -124,6 +126,7 @@ def test_batches_padding_and_bad_cells(fit):
     np.testing.assert_allclose(probs, [wanted.probs, wanted.probs * np.nan], atol=1e-3)
 
 
+@pytest.mark.slow
 def test_fits_differentiate_implicitly():
     def fitted(logits):
         predictive = rj.Categorical(logits=logits)
@@ -144,6 +147,7 @@ def test_exact_zeros_and_ones(fit):
         np.testing.assert_allclose(found(predictive).probs[2], [2 / 3, 1 / 3, 0])
 
 
+@pytest.mark.slow
 def test_20_newsgroups_with_its_zeros(data_folder):
     with np.load(data_folder / "logits" / "20news.npz") as saved:
         probs, y = saved["probs"], saved["labels"]

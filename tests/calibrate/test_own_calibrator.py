@@ -51,6 +51,7 @@ def test_what_a_calibrator_lacks_is_named():
         rj.calibrate.temperature(MEAN, Y)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [lambda members: members, rj.Mixture], ids=["axes", "mixture"])
 @pytest.mark.parametrize("name", ["variance_scaling", "quantile", "temperature", "histogram"])
 def test_an_own_predictive_is_calibrated_as_its_built_in_twin(form, name):
@@ -62,6 +63,7 @@ def test_an_own_predictive_is_calibrated_as_its_built_in_twin(form, name):
     np.testing.assert_allclose(rj.metrics.nll(own, y), rj.metrics.nll(built_in, y), 1e-9)
 
 
+@pytest.mark.slow
 def test_top_knots_lost_to_the_rounding_of_one_are_not_ok():
     with jax.enable_x64(False):
         mean, y = np.zeros(40, np.float32), np.linspace(-8, 8, 40, dtype=np.float32)

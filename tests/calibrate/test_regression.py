@@ -42,6 +42,7 @@ def test_variance_scaling_keeps_the_mean_and_the_split(kind):
     np.testing.assert_allclose(parts[0], fit.factor**2 * parts[1])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", KINDS)
 def test_quantile_recalibration_finds_the_true_distribution(kind):
     fit = calibrate.quantile(KINDS[kind](LOC, SCALE), Y)
@@ -60,6 +61,7 @@ def test_quantile_recalibration_finds_the_true_distribution(kind):
     np.testing.assert_allclose(rj.metrics.crps(warped, [5.0]), crps, 1e-3)
 
 
+@pytest.mark.slow
 def test_quantile_maps_in_a_batch_with_padding_and_ties():
     y = np.stack([Y[:50], np.where(np.arange(50) < 20, Y[:50], np.nan), 0 * Y[:50]])
     stated = rj.Normal(np.zeros(50, np.float32), 1)
@@ -78,6 +80,7 @@ def test_rows_of_weight_zero_move_no_knot_of_a_quantile_map():
     np.testing.assert_allclose(fit.before, knots + 1e-4 * np.ptp(knots) * grid, atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_recalibrated_mixture_has_the_right_gradient():
     @jax.jit
     @jax.value_and_grad

@@ -73,6 +73,7 @@ def test_a_grown_store_outlasts_a_lost_label_and_names_a_lost_part():
     assert "has lost s/part-1" in sweep(grown, 2)
 
 
+@pytest.mark.exhaustive
 def test_a_tables_store_takes_values_before_its_own_on_an_axis():
     sweep(f"{TABLE} --store s")
     sweep(f"{TABLE} --store s --noise-std 0.1,0.5")

@@ -54,6 +54,7 @@ def test_a_finished_store_is_read_and_not_computed_again(monkeypatch, form):
     assert "holds another sweep" in refused.stderr
 
 
+@pytest.mark.slow
 def test_a_store_of_an_earlier_release_resumes_unless_its_trials_differ():
     shutil.copytree(Path(__file__).parent / "stores" / "gaussian-0.1.0.zarr", "s")
     refused = sweep("--store", "s", "--trials", "6")

@@ -60,6 +60,7 @@ def test_json_is_strict_and_the_seed_moves_only_the_samples():
     assert ours["id_risk_q50"] != theirs["id_risk_q50"]
 
 
+@pytest.mark.slow
 def test_a_messy_table_with_awkward_names(tmp_path):
     rng = np.random.default_rng(0)
     target, other = r"Cost $\frac$ [/b] 値", "\x1b[31mred"

@@ -17,6 +17,7 @@ def centred(rows):
     return rj.Normal(np.zeros((rows, 2)), STD, event_shape=(2,))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "options",
     [
@@ -96,6 +97,7 @@ class Known(rj.conformal.Score):
         return predictive.mean, jnp.broadcast_to(self.factor, (*predictive.row_shape, 2, 2))
 
 
+@pytest.mark.slow
 def test_ellipsoids_against_their_formulas():
     factor, y = np.array([[2, 0], [1, 0.5]]), RNG.standard_normal((19, 2))
     distances = np.linalg.norm(np.linalg.solve(factor, y.T), axis=0)

@@ -20,6 +20,7 @@ def by_definition(scores, weights, own):
     return min(enough, default=np.inf)
 
 
+@pytest.mark.slow
 def test_against_brute_force_with_a_mask_and_groups():
     stated, y = drawn(np.random.default_rng(0), SOURCE, (40,))
     ratios = np.array([[0.31, 1.13, 2.9], [0.0, 1.7, 0.93], [0.11, 0.7, 50]])
@@ -39,6 +40,7 @@ def test_against_brute_force_with_a_mask_and_groups():
     np.testing.assert_array_equal(sets.members, scores <= by_group[:, groups])
 
 
+@pytest.mark.slow
 def test_coverage_under_label_shift():
     random, trials = np.random.default_rng(1), 1000
     known, (new, y) = drawn(random, SOURCE, (trials, 300)), drawn(random, TARGET, (trials, 20))

@@ -34,6 +34,7 @@ def kth(scores, alpha):
     return np.append(np.sort(scores), np.inf)[rank - 1]
 
 
+@pytest.mark.slow
 def test_an_own_score_for_intervals_with_vmap_groups_weights_and_streams():
     stated, scores, groups = Density(MEAN[0], 1.0), abs(Y / MEAN[0] - 1), np.arange(19) // 16
     fits = jax.vmap(lambda y: split(stated, y, alpha=0.2, score=Relative()))(Y)
@@ -49,6 +50,7 @@ def test_an_own_score_for_intervals_with_vmap_groups_weights_and_streams():
     assert stream.status.ok
 
 
+@pytest.mark.slow
 def test_an_own_score_for_sets_by_class():
     stated = rj.Mixture(Tempered(LOGITS, 2.0))
     probs = np.asarray(jax.nn.softmax(LOGITS / 2)).mean(0)
@@ -113,6 +115,7 @@ def test_a_kept_threshold_gives_the_same_sets(score):
     np.testing.assert_array_equal(kept.members, fit(stated).members)
 
 
+@pytest.mark.slow
 def test_a_stream_refuses_a_gradient():
     stated = rj.Normal(MEAN[0], 1)
     stream = adaptive(stated, Y[0], alpha=0.2)

@@ -67,6 +67,7 @@ def test_coverage_is_exactly_the_rank_over_n_plus_one(score):
     assert_mean(conformal(stated, key=OTHER_KEY).contains(y).mean(1), 12 / 15)
 
 
+@pytest.mark.slow
 def test_scores_against_their_definitions():
     stated = rj.Normal([0.0, 1.0, 2.0], [1.0, 2.0, 4.0])
     y, z = np.array([3.0, 0.0, -6.0]), 0.6744897501960817
@@ -91,6 +92,7 @@ def test_a_target_on_the_threshold_is_covered_despite_rounding():
         assert split(stated, y, alpha=0.5, score=score)(stated).contains(y).all()
 
 
+@pytest.mark.slow
 def test_groups_and_classes_each_get_their_own_threshold():
     stated, y = jax.tree.map(lambda x: x[0], draw("classes", 200))
     groups, mask = RNG.integers(2, size=200), np.arange(200) < 150
@@ -108,6 +110,7 @@ def test_groups_and_classes_each_get_their_own_threshold():
     np.testing.assert_array_equal(first.threshold, limits[0])
 
 
+@pytest.mark.slow
 def test_true_weights_restore_coverage_under_shift():
     x, new = RNG.standard_normal((TRIALS, 200)), 1 + RNG.standard_normal((TRIALS, 10))
     y, y_new = (np.exp(v) * RNG.standard_normal(v.shape) for v in (x, new))
@@ -120,6 +123,7 @@ def test_true_weights_restore_coverage_under_shift():
     assert plain.mean() < 0.65
 
 
+@pytest.mark.slow
 def test_bad_cells_and_mismatched_calls():
     stated = rj.Categorical(probs=np.full((9, 2), 0.5))
     fits = jax.vmap(lambda label: split(stated, jnp.full(9, label), alpha=0.2))(np.array([0, 2]))
@@ -138,6 +142,7 @@ def test_bad_cells_and_mismatched_calls():
         fits(rj.Normal([0.0], 1))
 
 
+@pytest.mark.slow
 def test_adaptive_coverage_on_any_sequence_and_in_pieces():
     steps, rate = 2000, 0.05
     time = np.arange(steps)

@@ -9,6 +9,7 @@ from reliability_jax.conformal import threshold
 RNG = np.random.default_rng(0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", [np.float32, np.float64])
 @pytest.mark.parametrize(
     ("scores", "alpha", "wanted"),
@@ -74,6 +75,7 @@ def test_bad_input():
         assert np.isnan(found(scores, np.array([0.5, 1.5]))).all()
 
 
+@pytest.mark.slow
 def test_density_ratios_against_scikit_learn():
     source, target = RNG.standard_normal((200, 2)), RNG.standard_normal((100, 2)) + 0.5
     peer = LogisticRegression(C=1e30, solver="newton-cg", tol=1e-12)

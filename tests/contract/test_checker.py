@@ -37,6 +37,7 @@ def test_a_fault_is_named(check):
         rj.testing.check_contract(FAULTS[check], *EXAMPLES, full_precision=True)
 
 
+@pytest.mark.slow
 def test_a_sound_function_passes():
     rj.testing.check_contract(lambda key, x: jax.nn.softmax(x + jax.random.normal(key)), *EXAMPLES)
 

@@ -15,8 +15,9 @@ EDGES = ("io.", "report.", "studies.", "sweep.", "testing.")
 ON_THE_HOST = {"pytree", "static", "infer.summary", "bnn.from_flax", "bnn.from_equinox"}
 # Adaptation blows a rounding of float32 up into another chain, so there only shapes and NaN count.
 CHAOTIC = {"infer.hmc", "infer.nuts", "infer.mclmc", "infer.smc", "bnn.mcmc"}
-# The longest to compile by far. CI still lowers them, and holds them to independent answers.
-LONGEST = {"infer.mclmc", "bnn.mcmc", "bnn.swag"}
+# The longest to compile. CI still lowers them, and holds them to independent answers.
+LONGEST = {"infer.mclmc", "bnn.mcmc", "bnn.swag", "bnn.sgmcmc", "risk.logistic", "infer.sghmc"}
+LONGEST |= {"infer.information_projection", "infer.moment_projection", "infer.pathfinder"}
 
 
 @pytest.fixture(autouse=True)

@@ -46,6 +46,7 @@ def test_deterministic_corruptions_match_scipy_and_pillow(name, shape):
     assert np.all(np.diff(sizes) > 0) or (name == "pixelate" and sizes[4] > sizes[2] > sizes[0])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RANDOM)
 def test_random_corruptions_have_the_plain_versions_distribution(name):
     x, sizes = np.repeat(photographs(20, 26, 3)[:1], DRAWS, axis=0), []
@@ -78,6 +79,7 @@ def test_random_corruptions_have_the_plain_versions_distribution(name):
         assert sizes[4] > sizes[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RANDOM)
 def test_grey_images_of_an_odd_size_keep_shape_range_and_their_own_keys(name):
     x = photographs(7, 13, 1)[[0, 0, 1], ..., 0]
@@ -97,6 +99,7 @@ def test_glass_swaps_equal_the_sequential_loop():
     np.testing.assert_array_equal(_blur.swapped(values, choices), swapped(values, choices))
 
 
+@pytest.mark.slow
 def test_poisson_counts_have_the_right_distribution():
     size = 200_000
     levels = np.float32((np.arange(size) + 0.5) / size)

@@ -40,6 +40,7 @@ def test_a_corruption_must_keep_the_shape():
         turned(KEY, np.ones((1, 4, 5)), 1)
 
 
+@pytest.mark.slow
 def test_pixels_may_be_a_rounding_outside():
     near = np.float32([[[1.0000012, -1e-6]]])
     assert rj.corrupt.contrast(KEY, near, 0).ravel().tolist() == [1, 0]

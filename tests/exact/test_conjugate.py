@@ -25,6 +25,7 @@ def exact_fit(name, arguments):
     return getattr(rj.exact, name)(**{"X" if k == "x" else k: v for k, v in arguments.items()})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", CASES)
 def test_evidence_moments_and_draws_against_quadrature_of_the_twin(name):
     fit, joint = exact_fit(name, CASES[name]), rj.log_joint(getattr(rj.models, name), CASES[name])
@@ -69,6 +70,7 @@ def test_strong_priors_keep_their_digits_in_float32():
     np.testing.assert_allclose(sure.log_evidence, known.log_evidence, 1e-5)
 
 
+@pytest.mark.slow
 def test_choosing_by_evidence_against_scipy_and_its_gradient():
     def loss(logs):
         prior, noise = np.exp(2 * logs)
@@ -91,6 +93,7 @@ def test_an_evidence_that_peaks_at_a_limit_is_flagged():
         assert np.isfinite(fit.mean).all()
 
 
+@pytest.mark.slow
 def test_batches_act_like_the_loop_and_bad_cells_are_flagged():
     shapes = jnp.array([2.0, 5.0, -1.0])
     fits = jax.vmap(lambda a: rj.exact.normal_gamma(X, Y, ridge=1.0, a=a, b=1.0))(shapes)

@@ -57,6 +57,7 @@ def test_the_flat_prior_knows_nothing_outside_the_span():
     assert rj.metrics.coverage(predictive, [predictive.mean[0], 1e9]) == 1
 
 
+@pytest.mark.slow
 def test_results_of_vmap_equal_the_loop():
     rng = np.random.default_rng(0)
     X, y, new = (rng.standard_normal(shape) for shape in [(3, 4, 6), (4,), (5, 6)])

@@ -44,6 +44,7 @@ fitted = functools.cache(lambda name: METHODS[name]())
 pytestmark = pytest.mark.parametrize("name", METHODS)
 
 
+@pytest.mark.slow
 def test_it_has_a_status_and_predicts(name):
     fit, (mean, variance) = fitted(name), exact(X, Y, NEW)
     assert fit.status.ok

@@ -81,6 +81,7 @@ def test_leave_one_out_against_refitting(jitter):
     np.testing.assert_allclose(found.epistemic_variance, np.diag(refitted.epistemic_variance), 1e-9)
 
 
+@pytest.mark.slow
 def test_inducing_points_against_the_dense_bound_in_uneven_chunks(monkeypatch):
     monkeypatch.setattr(_latent, "_CHUNK_VALUES", 7 * 3)
     points = np.asarray(gp.inducing_points(KERNEL, X, 7))
@@ -116,6 +117,7 @@ def dense_sine(rows, noise_std, dtype):
     return [array.astype(dtype) for array in arrays]
 
 
+@pytest.mark.slow
 def test_many_precise_rows_keep_their_digits_in_float32():
     def fit(dtype, noise_std):
         x, y, points = dense_sine(100_000, noise_std, dtype)
@@ -129,6 +131,7 @@ def test_many_precise_rows_keep_their_digits_in_float32():
     assert "float64" in rj.infer.summary(fit(np.float32, 0.001))
 
 
+@pytest.mark.slow
 def test_crowded_inducing_points_have_the_gradient_of_the_exact_evidence():
     x, y, points = dense_sine(1000, 0.03, float)
 
@@ -140,12 +143,14 @@ def test_crowded_inducing_points_have_the_gradient_of_the_exact_evidence():
     np.testing.assert_allclose(slopes(points), slopes(None), 1e-2)
 
 
+@pytest.mark.slow
 def test_classes_that_float32_cannot_resolve_are_flagged():
     kernel, far = gp.Linear() + gp.Constant(), 10 * X + 1000
     assert gp.classify(kernel, far, LABELS).ok
     assert not gp.classify(kernel, np.float32(far), LABELS).ok
 
 
+@pytest.mark.slow
 def test_choosing_for_classes_refuses_what_it_cannot_do():
     choose = partial(gp.by_evidence, gp.RBF(), y=LABELS, classes=2)
     with pytest.raises(TypeError, match="no derivative for classes"):
@@ -155,6 +160,7 @@ def test_choosing_for_classes_refuses_what_it_cannot_do():
             choose(X, **option)
 
 
+@pytest.mark.slow
 def test_classification_against_scikit_learn():
     wanted = GaussianProcessClassifier(PEER, optimizer=None).fit(X, LABELS)
     theta = wanted.kernel_.theta
@@ -224,6 +230,7 @@ class Exponential(gp.Kernel):
         return jax.numpy.exp(-abs(a[:, None] - b[None]).sum(-1) / self.length_scale)
 
 
+@pytest.mark.slow
 def test_a_kernel_of_your_own_works_as_the_built_in_one():
     x, new = X[:, 0], NEW[:, 0]
 
@@ -243,6 +250,7 @@ def test_a_kernel_of_your_own_works_as_the_built_in_one():
     np.testing.assert_allclose(results(Exponential()), results(gp.Matern12(2.0)), 1e-5)
 
 
+@pytest.mark.slow
 def test_a_faulty_kernel_is_named():
     def kernel(**methods):
         return rj.pytree(type("Mine", (Exponential,), methods))()
@@ -259,6 +267,7 @@ def test_a_faulty_kernel_is_named():
     assert "gradient is not finite" in fit.status.advice
 
 
+@pytest.mark.slow
 def test_drawn_functions_differentiate_where_eigenvalues_repeat():
     def drawn(scales):
         fit = gp.condition(gp.RBF(scales[0], amplitude=scales[1]), X[:5], Y[:5], noise_std=0.2)
@@ -269,6 +278,7 @@ def test_drawn_functions_differentiate_where_eigenvalues_repeat():
         jax.hessian(lambda scales: drawn(scales).sum())(np.array([1.0, 1.5]))
 
 
+@pytest.mark.slow
 def test_classification_has_second_derivatives():
     def evidence(scales):
         return gp.classify(gp.RBF(scales[0], amplitude=scales[1]), X[:9], LABELS[:9]).log_evidence
@@ -286,6 +296,7 @@ def test_weighed_draws_have_the_exact_posterior_mean(inducing):
     assert_mean(weights[:, None] * (f - np.asarray(fit().predict(X[:5]).mean)), 0)
 
 
+@pytest.mark.slow
 def test_an_accelerator_takes_the_classes_together_to_the_same_end(monkeypatch):
     x = np.random.default_rng(0).standard_normal((20, 2))
 

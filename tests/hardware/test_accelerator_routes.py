@@ -50,6 +50,7 @@ def designs(rows, columns):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("shape", [(2100, 33), (12, 40)])
 def test_a_batch_of_svds(shape):
     X, ranks = map(np.array, zip(*designs(*shape), strict=True))

@@ -68,6 +68,7 @@ def test_the_scan_finds_each_fault(fault, fn):
     assert faults(fn, np.eye(2, dtype=np.float32)) == {fault}
 
 
+@pytest.mark.slow
 def test_the_derivatives_of_a_users_factorisations_are_not_rounded():
     def log_prior(z):
         parts = jnp.linalg.qr(z)[1], jnp.linalg.svdvals(z), jnp.linalg.slogdet(z)[1]

@@ -36,6 +36,7 @@ def scaled(y):
     numpyro.sample("y", dist.Normal(mean, numpyro.param("noise", 1.0, constraint=POSITIVE)), obs=y)
 
 
+@pytest.mark.slow
 def test_params_are_fitted_by_map_and_used_afterwards():
     def best(y):
         posterior, info = rj.infer.map_estimate(KEY, rj.log_joint(scaled, {"y": y}))
@@ -92,6 +93,7 @@ def encoder(y, batch_size=None):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     ("arguments", "rows", "guide", "options"),
     [
@@ -114,6 +116,7 @@ def test_minibatches_with_a_latent_in_each_row(arguments, rows, guide, options):
     assert not rj.infer.vi(KEY, joint, family=guide, **options | {"steps": 20})[1].ok
 
 
+@pytest.mark.slow
 def test_a_minibatch_of_row_latents_has_an_unbiased_bound():
     def model(y):
         mean = numpyro.sample("mean", dist.Normal())
@@ -132,6 +135,7 @@ def test_a_minibatch_of_row_latents_has_an_unbiased_bound():
     assert_mean(traces[0] - traces[1], 0)
 
 
+@pytest.mark.slow
 def test_minibatches_that_would_cut_or_mix_the_latents_are_refused():
     def series(y):
         z = numpyro.sample("z", dist.Normal().expand(y.shape))

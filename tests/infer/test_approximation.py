@@ -47,6 +47,7 @@ def log_gamma(shape, z):
     return shape * z - jnp.exp(z)
 
 
+@pytest.mark.slow
 def test_laplace_is_flagged_on_a_skewed_posterior_and_a_pass_says_what_it_does_not_show():
     def fit(shape, **options):
         joint = rj.LogJoint.from_functions(jax.tree_util.Partial(log_gamma, shape), None, 0.0)

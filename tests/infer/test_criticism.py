@@ -30,6 +30,7 @@ def regression(y=Y, **options):
     )
 
 
+@pytest.mark.slow
 def test_loo_against_refitting_with_masked_rows():
     mask = np.arange(30) < 25
     joint, q, _ = regression(mask=mask)
@@ -44,6 +45,7 @@ def test_loo_against_refitting_with_masked_rows():
     assert found.ok.all()
 
 
+@pytest.mark.slow
 def test_loo_of_a_tempered_likelihood_against_refitting():
     # A likelihood to the power 1/4 fits as one with twice the noise, but rows score untempered.
     joint = regression()[0].tempered(likelihood=0.25)
@@ -66,6 +68,7 @@ def test_loo_flags_an_outlier():
     assert "Refit" in rj.infer.summary(found)
 
 
+@pytest.mark.slow
 def test_arviz_reads_the_export_and_agrees_on_loo():
     joint, q, _ = regression()
     z = jax.tree.map(lambda x: x.reshape(4, 1000, 2), q.sample_unconstrained(KEY, 4000))
@@ -116,6 +119,7 @@ def test_simulation_based_calibration_passes_nuts_and_rejects_mean_field():
     assert study(rj.infer.vi).p_value.sel(quantity="weights[0]") < 1e-6
 
 
+@pytest.mark.slow
 def test_calibration_p_values_are_uniform_and_failed_fits_count():
     def exact(key, joint, scale=1.0):
         y = joint.arguments["y"]

@@ -23,6 +23,7 @@ def loo(*arguments, **options):
     return rj.infer.loo(KEY, *fit(*arguments, **options))
 
 
+@pytest.mark.slow
 def test_the_difference_and_its_error_against_arviz_with_masked_rows():
     mask = np.arange(30) % 5 > 0
     found = rj.infer.elpd_difference(loo(1.0, mask=mask), loo(2.0, mask=mask))

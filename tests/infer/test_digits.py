@@ -120,6 +120,7 @@ def test_a_while_loop_keeps_the_bits_that_it_may_wait_for():
     assert (inside == jnp.exp(x)).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", METHODS)
 def test_every_method_is_checked(name):
     joint = rj.LogJoint.from_functions(
@@ -130,6 +131,7 @@ def test_every_method_is_checked(name):
     assert isinstance(info, MethodInfo)
 
 
+@pytest.mark.slow
 def test_after_minibatches_it_takes_some_rows():
     def model(x):
         mu = numpyro.sample("mu", dist.Normal())

@@ -76,6 +76,7 @@ def assert_evidence(info, logs):
     np.testing.assert_allclose(info.log_evidence, special.logsumexp(logs), atol=slack)
 
 
+@pytest.mark.exhaustive
 def test_a_known_and_a_new_clinic_against_conjugacy_given_the_spread(page, random):
     clinic, asked = np.repeat(np.arange(8), 5), np.array([0, 8])
 
@@ -131,6 +132,7 @@ def test_a_forecast_against_the_kalman_filter(page, random):
             mean, cov = advanced(mean, cov)
 
 
+@pytest.mark.exhaustive
 def test_a_mixture_and_its_labels_against_quadrature(page, random):
     def analyse(fit_key, draw_key, marker):
         joint = rj.log_joint(page.carriers, {"marker": marker}, rows="marker")
@@ -151,6 +153,7 @@ def test_a_mixture_and_its_labels_against_quadrature(page, random):
         assert_chances(draws["carrier"].mean(0), weights @ (carrying / either), info.ess)
 
 
+@pytest.mark.exhaustive
 def test_hidden_paths_against_the_forward_backward_algorithm(page, random):
     def analyse(fit_key, draw_key, cases):
         joint = rj.log_joint(page.outbreaks, {"cases": cases})
@@ -229,6 +232,7 @@ def test_imputed_doses_against_conjugacy_given_the_parameters(page, random):
         assert (draws["dose"][:, ~lost] == dose[~lost].astype("f")).all()
 
 
+@pytest.mark.exhaustive
 def test_amortised_vi_against_probabilistic_pca(page, random):
     people = 1000
 

@@ -21,6 +21,7 @@ def posterior_mean(method, prior_std):
     return method(KEY, joint_at(prior_std))[0].sample(KEY, 2)["mean"].mean()
 
 
+@pytest.mark.slow
 def test_vi_has_the_slopes_of_the_exact_posterior_in_float32():
     def fitted(prior_std):
         q, info = rj.infer.vi(KEY, joint_at(prior_std))
@@ -80,6 +81,7 @@ def test_a_method_with_no_gradient_raises(method):
         jax.eval_shape(jax.grad(partial(posterior_mean, method)), 1.0)
 
 
+@pytest.mark.slow
 def test_stop_gradient_works_as_the_error_says():
     def rhat(scale):
         return rj.infer.diagnose(scale * jax.random.normal(KEY, (2, 8))).rhat

@@ -159,6 +159,7 @@ def test_gaussians_have_the_bias_that_theory_predicts(method, model):
         assert (info.elbo < exact.log_evidence + STANDARD_ERRORS * info.elbo_standard_error).all()
 
 
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "method",
     # The contract has every method under jit and vmap.

@@ -34,6 +34,7 @@ def _quadratic(precision, z):
     return -z @ precision @ z / 2
 
 
+@pytest.mark.slow
 def test_only_map_leaves_out_the_jacobian():
     joint = rj.log_joint(poisson, {"y": [2, 0, 1]})
     np.testing.assert_allclose(rj.infer.map_estimate(KEY, joint)[0].params["rate"], 1, 1e-10)
@@ -43,6 +44,7 @@ def test_only_map_leaves_out_the_jacobian():
     assert abs(posterior.draws["rate"].mean() - 1.2) < 5 * 6**0.5 / 5 / info.ess**0.5
 
 
+@pytest.mark.slow
 def test_laplace_draws_have_the_inverse_hessian():
     q, info = rj.infer.laplace(KEY, quadratic([[4.0, 3.0], [3.0, 3.0]], [1.0, 1.0]))
     covariance = [[1, -1], [-1, 4 / 3]]
@@ -57,6 +59,7 @@ def test_a_saddle_is_flagged():
     assert "Hessian" in rj.infer.summary(info)
 
 
+@pytest.mark.slow
 def test_map_and_maximum_likelihood_against_scikit_learn():
     for joint, strength in ((logistic(), 4.0), (logistic().tempered(prior=0), 1e30)):
         peer = LogisticRegression(C=strength, fit_intercept=False, solver="newton-cg", tol=1e-12)
@@ -80,6 +83,7 @@ def test_any_optax_optimiser_and_too_few_steps():
     assert "not converged" in rj.infer.summary(info)
 
 
+@pytest.mark.slow
 def test_laplace_differentiates_implicitly_in_the_prior_and_the_data():
     def fit(prior_std, x):
         q, info = rj.infer.laplace(KEY, logistic(x, prior_std=prior_std), check_draws=0)
@@ -101,6 +105,7 @@ def test_map_differentiates_without_a_dense_hessian():
     np.testing.assert_allclose(found, [y @ y / 4, -y @ y / 16], 1e-8)
 
 
+@pytest.mark.slow
 def test_one_bad_cell_is_flagged_and_stops_no_other():
     fit = jax.vmap(lambda std: rj.infer.map_estimate(KEY, logistic(prior_std=std)))
     _, info = jax.jit(fit)(jnp.array([1.0, -1.0, 2.0]))

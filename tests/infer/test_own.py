@@ -19,6 +19,7 @@ def joint():
         yield rj.log_joint(rj.models.normal_mean, {"y": Y}, rows="y")
 
 
+@pytest.mark.slow
 def test_a_posterior_with_a_density_has_a_kl_and_a_corrected_loo(joint):
     q = Logistic.of(joint, jnp.array([1.4]), 0.4)
     own, exact = stats.logistic(1.4, 0.4), stats.norm(1.5, 0.5)

@@ -26,6 +26,7 @@ def flat(z):
 NORMAL = rj.LogJoint.from_functions(standard_normal, None, 2.0)
 
 
+@pytest.mark.slow
 def test_sgld_takes_the_textbook_step():
     options = {"chains": 20_000, "warmup": 0, "draws": 8, "thin": 1, "step_size": 0.1}
     first = rj.infer.sgld(KEY, NORMAL, **options)[0].draws[:, 0]
@@ -34,6 +35,7 @@ def test_sgld_takes_the_textbook_step():
     assert_mean(np.mean(draws**2, axis=1), 1.052632)
 
 
+@pytest.mark.slow
 def test_gradient_noise_inflates_sgld_as_predicted_and_sghmc_has_no_step_bias():
     joint = rj.log_joint(rj.models.normal_mean, {"y": [-1.0, 1.0, -2.0, 2.0]}, rows="y")
     draws = rj.infer.sgld(KEY, joint, chains=400, step_size=0.05, thin=2, batch_size=1)[0].draws
@@ -43,6 +45,7 @@ def test_gradient_noise_inflates_sgld_as_predicted_and_sghmc_has_no_step_bias():
     assert_mean(np.mean(draws**2, axis=1), 1)
 
 
+@pytest.mark.slow
 def test_chains_and_leaves_have_noise_of_their_own_and_follow_the_schedule():
     joint = rj.LogJoint.from_functions(flat, None, {"a": 0.0, "b": 0.0})
     run = partial(rj.infer.sgld, KEY, joint, warmup=0, draws=10_000, thin=1, cycles=2)
@@ -59,6 +62,7 @@ def test_chains_and_leaves_have_noise_of_their_own_and_follow_the_schedule():
     np.testing.assert_array_equal(run(step_size=step_size)[0].draws["a"], draws["a"])
 
 
+@pytest.mark.slow
 def test_stuck_chains_are_flagged():
     constant = rj.infer.diagnose(jnp.full((4, 100), 0.3))
     assert np.isnan(constant.rhat)
@@ -67,6 +71,7 @@ def test_stuck_chains_are_flagged():
     assert rj.infer.diagnose(jnp.arange(4.0)[:, None] + jnp.zeros((4, 100))).problems["rhat"]
 
 
+@pytest.mark.slow
 def test_diagnostics_of_ties_drift_and_nan_against_blackjax():
     noise = np.random.default_rng(0).standard_normal((3, 101))
     plain = signal.lfilter([1], [1, -0.7], noise)

@@ -44,6 +44,7 @@ def beta_guide(y):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("gradient", ["reparam", "score"])
 def test_a_beta_guide_finds_the_coins_posterior(gradient):
     flips = [1, 1, 0, 1, 1]
@@ -57,6 +58,7 @@ def test_a_beta_guide_finds_the_coins_posterior(gradient):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize(
     "options",
     [
@@ -77,6 +79,7 @@ def test_other_routes_reach_the_exact_posterior(options):
     assert abs(path[-1] - exact.log_evidence) < 0.03
 
 
+@pytest.mark.slow
 def test_too_few_steps_and_too_poor_a_family_are_told_apart():
     x = np.c_[np.ones(20), 10 + np.linspace(0, 1, 20)]
     joint = rj.log_joint(rj.models.linear, {"x": x, "y": x[:, 1], "prior_std": 100.0})

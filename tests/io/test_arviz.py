@@ -28,6 +28,7 @@ def fixed(joint, site="mean"):
     return rj.Posterior.from_draws(joint, {site: jnp.linspace(-2, 2, 400).reshape(2, -1)})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("method", ["hmc", pytest.param("nuts", marks=pytest.mark.slow)])
 def test_energy_bfmi_and_predictive_plots(method):
     joint = rj.log_joint(model, {"y": Y}, rows="y", mask=MASK)
@@ -53,6 +54,7 @@ def test_energy_bfmi_and_predictive_plots(method):
     plt.close("all")
 
 
+@pytest.mark.slow
 def test_new_data_hides_what_the_model_masks():
     joint = rj.log_joint(model, {"y": np.where(MASK, Y, np.nan), "seen": MASK})
     tree = rj.io.to_arviz(fixed(joint), joint, key=KEY)
@@ -80,6 +82,7 @@ def test_a_censored_site_gets_no_new_data():
     assert "posterior_predictive" not in tree.children
 
 
+@pytest.mark.slow
 def test_discrete_latents_are_drawn_given_each_draw():
     pytest.importorskip("funsor")
 

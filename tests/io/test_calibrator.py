@@ -46,6 +46,7 @@ def test_intervals_of_format_1():
     assert moved.regions.size.item() == np.inf
 
 
+@pytest.mark.slow
 def test_what_format_2_added():
     shifted, sets = opened("2-class_ratios")(probs=[0.5, 0.2])
     assert sets.members.tolist() == [[False, True], [True, True]]

@@ -372,6 +372,7 @@ def test_rows_censored_on_one_side(law, exact):
     assert_mended(law, exact, grid([1], [0.5, 200]))
 
 
+@pytest.mark.slow
 def test_replacements_broadcast_as_numpyros_do():
     """Parameters have the leading axes of an enumeration, under a plate."""
     counts, reals = np.array([[0, 1, 2], [2, 1, 1]]), np.array([[0.1, 0.5, 0.9], [0.3, 0.2, 0.5]])
@@ -428,6 +429,7 @@ def test_a_row_censored_at_time_zero_has_a_gradient():
     assert jax.jit(jax.value_and_grad(log_tail))(0.5) == (0, 0)
 
 
+@pytest.mark.slow
 def test_every_kind_of_row_is_numpyros_in_the_bulk_and_has_a_gradient():
     ends = np.float32([[-np.inf, 1], [1, np.inf], [0, 2], [1, 2], [0.5, 3], [2, 2]])
     left, right = np.bool_([[1, 0, 0, 0, 1, 0], [0, 1, 0, 0, 1, 0]])
@@ -501,6 +503,7 @@ def test_a_negative_binomial_that_is_all_but_poisson():  # MOD-7
     np.testing.assert_allclose(found, stats.poisson(5).logpmf([3, 5, 8]).sum(), 64 * EPS)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "bounds", [{"low": 0.0}, {"high": 0.0}, {"low": 0.0, "high": np.inf}, {"low": 0.0, "high": 0.5}]
 )
@@ -555,6 +558,7 @@ def test_truncated_gammas(bounds):
     assert_mended(law, exact, grid([2.1], [0.3, 60], [0.01, 1, 200]))
 
 
+@pytest.mark.slow
 def test_a_prediction_that_is_truncated_far_in_its_tail():  # MOD-8
     def model(y):
         numpyro.sample("unused", dist.Normal())

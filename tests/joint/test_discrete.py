@@ -107,6 +107,7 @@ CASES = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("model", "y", "shapes"), CASES.values(), ids=CASES)
 def test_the_sum_its_slope_and_the_draws(model, y, shapes):
     joint = rj.log_joint(model, {"y": y})
@@ -127,6 +128,7 @@ def test_the_prior_is_apart_from_the_likelihood():
     np.testing.assert_allclose(joint.log_prior({"mu": 1.5}), wanted, 1e-12)
 
 
+@pytest.mark.slow
 def test_rows_of_a_mixture_are_scored_hidden_batched_and_predicted():
     joint, z = rj.log_joint(mixture, {"y": Y}, rows="y"), {"mu": 2.0}
     rows = np.log(0.7 * stats.norm.pdf(Y) + 0.3 * stats.norm.pdf(Y - 2))
@@ -168,6 +170,7 @@ def test_the_posterior_and_evidence_of_a_mixture():
     assert rj.infer.loo(KEY, posterior, joint).pointwise.shape == (3,)
 
 
+@pytest.mark.slow
 def test_a_forecast_goes_on_from_the_last_state():
     joint = rj.log_joint(hmm, {"y": Y}, rows="y")
     flat, logs = brute_force(hmm, Y, {"z": (3,)})

@@ -198,6 +198,7 @@ MASKS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("how", "family", "oracle"),
     [("handler", dist.Normal, stats.norm), ("method", dist.Laplace, stats.laplace)],
@@ -218,6 +219,7 @@ def test_the_model_s_mask_hides_only_what_is_missing(how, family, oracle):
             call(predictive, targets)
 
 
+@pytest.mark.slow
 def test_padding_is_left_out_and_true_values_count():
     def model(y, mask):
         numpyro.sample("y", dist.Normal(numpyro.sample("mu", dist.Normal())).mask(mask), obs=y)
@@ -263,6 +265,7 @@ def test_a_mask_on_components():
         rj.conformal.split(predictive, REAL * mask, alpha=0.5)
 
 
+@pytest.mark.slow
 def test_a_censored_site_predicts_the_time_itself():
     flags, y, times = np.array([0, 1, 0], bool), np.exp(REAL[0]), np.exp(SCORES[:, 0])
     site = of(lambda s, flags: dist.RightCensoredDistribution(dist.Exponential(jnp.exp(-s)), flags))

@@ -55,6 +55,7 @@ def test_terms_against_scipy(joint):
     np.testing.assert_allclose(joint.constrain(Z, deterministic=True)["variance"], NOISE**2)
 
 
+@pytest.mark.slow
 def test_supports_that_depend_on_other_sites_agree_with_numpyro():
     joint = rj.log_joint(awkward_supports, {"y": Y})
     z = joint.init(KEY)

@@ -51,6 +51,7 @@ def exact_fit(model):
     return rj.Posterior.from_draws(joint, {"mu": mu} | others.get(model, {})), joint
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("model", [handled, masked, obs_masked, imputed])
 def test_only_rows_with_data_count(model):
     posterior, joint = exact_fit(model)
@@ -67,6 +68,7 @@ def test_only_rows_with_data_count(model):
         assert_mean((check.replicates - 1.5) ** 2, 1 / 4 + 1 / 3)
 
 
+@pytest.mark.slow
 def test_the_spare_entries_of_obs_mask_leave_the_evidence_alone():
     info = rj.infer.laplace(KEY, rj.log_joint(obs_masked, {"y": Y}))[1]
     wanted = stats.multivariate_normal(np.zeros(3), 1 + np.eye(3)).logpdf(Y[:3])
@@ -174,6 +176,7 @@ def modelled_input(x, y=None, is_modelled=True):
     numpyro.sample("y", dist.Normal(mu * x), obs=y)
 
 
+@pytest.mark.slow
 def test_a_score_that_covers_an_input_is_not_compared_with_one_that_does_not():
     def scored(is_modelled, **options):
         data = {"x": Y[:3], "y": Y[:3], "is_modelled": is_modelled}

@@ -101,6 +101,7 @@ def _off_the_cpu(monkeypatch):
     jax.clear_caches()
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("_off_the_cpu")
 def test_what_an_accelerator_does_in_place_of_a_cpus_rewrites():
     random = np.random.default_rng(0)

@@ -84,6 +84,7 @@ def test_the_debiased_square_is_unbiased():
     assert np.mean(rj.metrics.ece(stated, outcomes) ** 2) > 0.025
 
 
+@pytest.mark.slow
 def test_smooth_ece_against_the_integral():
     stated = np.r_[P[:-2], 0, 1]
     t, images = np.linspace(0, 1, 4001), np.r_[stated, -stated, 2 - stated, stated + 2, stated - 2]

@@ -62,6 +62,7 @@ def test_a_student_t_mixture_by_quadrature():
     np.testing.assert_allclose(rj.metrics.crps(rj.Mixture(rj.StudentT(4, loc, 1)), y), wanted, 1e-3)
 
 
+@pytest.mark.slow
 def test_gradients():
     def scores(loc, scale, df):
         normals = rj.Mixture(rj.Normal(loc, scale), df[:3])

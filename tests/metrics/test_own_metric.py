@@ -71,6 +71,7 @@ def class_metrics(predictive, y):
     return [score(predictive, y) for score in scores]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", [lambda members: members, rj.Mixture], ids=["axes", "mixture"])
 @pytest.mark.parametrize("metrics", [real_metrics, class_metrics])
 def test_an_own_predictive_scores_as_its_built_in_twin(form, metrics):
@@ -97,6 +98,7 @@ def test_what_a_predictive_lacks_is_named():
         rj.metrics.interval_width(MEAN)
 
 
+@pytest.mark.slow
 def test_conformal_regions_are_scored():
     intervals = rj.conformal.Intervals(jnp.array([0.0, 0, 3, 0]), jnp.array([1.0, 2, 2, np.inf]))
     y, shown = [0.5, 3.0, 2.5, np.nan], np.arange(4) < 3
@@ -127,6 +129,7 @@ def test_bare_probabilities_may_be_a_rounding_outside():
         rj.metrics.ece([1.001], [1])
 
 
+@pytest.mark.slow
 def test_a_metric_gets_partly_known_targets_only_if_it_asks():
     def model(y):
         normal = dist.Normal(numpyro.sample("mean", dist.Normal()) * jnp.ones(2))

@@ -48,6 +48,7 @@ def test_a_difference_is_paired():
         rj.metrics.bootstrap(KEY, gain, same, same, np.zeros(49))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metric", [None, rj.metrics.nll], ids=["default", "given"])
 @pytest.mark.parametrize("kind", ["classes", "real"])
 def test_the_calibration_test_keeps_its_level_and_has_power(kind, metric):

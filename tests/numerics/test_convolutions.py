@@ -35,6 +35,7 @@ def assert_all_fast(fn, *args):
     assert found <= {"[b, 0, 1, f]x[0, 1, i, o]->[b, 0, 1, f]", "[b, 0, f]x[0, i, o]->[b, 0, f]"}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", LAYERS)
 def test_gradients_in_a_loop_keep_their_values(name):
     image, kernel, order, groups, strides = LAYERS[name]
@@ -83,6 +84,7 @@ def test_a_kernels_gradient_is_summed_over_a_few_rows_at_a_time(members):
     assert "tensor<8x32x32x5xf32>" in fast.lower(w, x).as_text()  # the 5 rows left after 3 x 8
 
 
+@pytest.mark.slow
 def test_training_and_attacks_use_the_fast_order():
     key, x, y = jax.random.key(0), jnp.zeros((4, 8, 8, 3)), jnp.zeros(4, int)
     problem = rj.bnn.cnn(2), rj.bnn.Categorical(), x, y

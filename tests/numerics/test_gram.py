@@ -28,12 +28,14 @@ def _equations(jaxpr):
             yield from _equations(inner)
 
 
+@pytest.mark.slow
 def test_the_gram_matrix_keeps_float32_precision():
     _, gram = factorise(np.full((256, 256), 1 + 2**-12, "f4"))
     root = matmul(gram.core, gram.basis.T)
     np.testing.assert_allclose(matmul(root.T, root), 256.12502, atol=1e-3, rtol=0)
 
 
+@pytest.mark.slow
 def test_every_product_asks_for_full_precision():
     """A CPU ignores the request, so read it off the program, gradients included."""
     jaxpr = jax.make_jaxpr(jax.value_and_grad(_everything, (0, 1)))(X, np.float32(1)).jaxpr

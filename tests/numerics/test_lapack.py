@@ -41,6 +41,7 @@ OPERATIONS = {
 }
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", OPERATIONS)
 def test_values_and_gradients_are_jaxs_own_one_matrix_at_a_time(name):
     def mapped(fn):
@@ -61,6 +62,7 @@ def test_batches_that_do_not_divide_evenly(count, side):
     np.testing.assert_allclose(factors, np.linalg.cholesky(stack), atol=1e-12)
 
 
+@pytest.mark.slow
 def test_a_users_model_and_a_dense_mass_matrix_are_factorised_in_turn():
     def model(y):
         scales = numpyro.sample("scales", dist.HalfNormal().expand([len(y)]).to_event(1))
@@ -74,6 +76,7 @@ def test_a_users_model_and_a_dense_mass_matrix_are_factorised_in_turn():
     assert batches(fit, jax.random.key(0)) == {1}
 
 
+@pytest.mark.slow
 def test_a_guide_is_factorised_in_turn():
     def model():
         z = numpyro.sample("z", dist.Normal().expand([500]).to_event(1))

@@ -9,6 +9,7 @@ from scipy import stats
 from reliability_jax._numerics.random import chi_square
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("dtype", ["f4", "f8"])
 def test_draws_are_independent_chi_squares(dtype):
     dof = np.array([1, 2, 2, 3, 10, 1000, 10**7] * 5, "u4")

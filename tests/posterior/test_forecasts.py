@@ -62,6 +62,7 @@ def fitted(model, arguments, **options):
     return rj.Posterior.from_draws(joint, {"z": draws}), joint, cov
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("rows", [(), "y"], ids=["inferred", "named"])
 @pytest.mark.parametrize("model", [scanned, summed, walked, process])
 def test_new_steps_go_on_from_the_fitted_ones(model, rows):
@@ -77,6 +78,7 @@ def timed(t, y=None):
     numpyro.sample("y", dist.Normal(z + 0 * t, 0.1), obs=y)
 
 
+@pytest.mark.slow
 def test_other_rows_than_the_fitted_ones_need_keep_or_redraw():
     t = 739_000 + np.arange(5.0)  # dates, which differ only in their last digits
     posterior, joint, _ = fitted(timed, {"t": t[:3], "y": Y}, rows=("t", "y"))

@@ -34,6 +34,7 @@ def test_variance_about_a_large_mean_keeps_its_digits():
     assert rj.uncertainty(mixture.collapse()).aleatoric == pytest.approx(0.25, rel=1e-5)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("df", [None, 3.0])
 def test_weighted_batches_against_scipy(df):
     members = rj.StudentT(df, LOC, SCALE) if df else rj.Normal(LOC, SCALE)
@@ -92,6 +93,7 @@ def test_shapes_are_checked():
         rj.Mixture(rj.Normal(LOC[0], 1.0)).log_prob(np.zeros((3, 1)))
 
 
+@pytest.mark.slow
 def test_samples_and_their_mixtures_against_numpy():
     values, levels = RNG.standard_normal((4, 5, 3)), np.array([0, 0.15, 0.35, 0.5, 0.77, 1])
     pooled = values.reshape(20, 3)

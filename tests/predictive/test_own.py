@@ -42,6 +42,7 @@ def test_a_mixture_of_skewed_members_has_the_right_quantiles_and_slopes():
     assert_gradients(lambda locs: mixture(locs).quantile(0.9), LOCS)
 
 
+@pytest.mark.slow
 def test_its_draws_moments_rows_and_crps():
     means = stats.gumbel_r.mean(LOCS, 0.7)
     assert_mean(mixture().sample(KEY, 4000), WEIGHTS @ means)
@@ -55,6 +56,7 @@ def test_its_draws_moments_rows_and_crps():
     np.testing.assert_allclose(mixture().crps(np.ones(3))[1], exact, rtol=1e-3)
 
 
+@pytest.mark.slow
 def test_a_mixture_of_counts_has_whole_quantiles():
     rates, grid = np.array([[0.2, 3.0], [2.0, 7.0]]), np.arange(24)
     cdfs = stats.poisson.cdf(grid[:, None, None], rates).mean(axis=1)

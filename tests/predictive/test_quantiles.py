@@ -41,6 +41,7 @@ def described(stated, y):
     return stated.mean, stated.variance, crps, rj.metrics.pit(stated, y), stated.log_prob(y)
 
 
+@pytest.mark.slow
 def test_the_quantiles_of_a_normal_give_that_normal():
     loc, scale = np.random.default_rng(0).uniform(0.5, 2, (2, 2, 5))
     values = loc[..., None] + scale[..., None] * stats.norm.ppf(LEVELS)
@@ -91,6 +92,7 @@ def test_stated_intervals_end_exactly_on_the_values():
     np.testing.assert_array_equal([intervals.lower, intervals.upper], values.T[[0, -1]])
 
 
+@pytest.mark.slow
 def test_calibrators_and_conformal_take_it_with_numpy_leaves_and_ties():
     rows = np.arange(4000) % 5
     stated = rj.take_rows(jax.device_get(rj.Quantiles(VALUES, LEVELS)), rows)

@@ -64,6 +64,7 @@ def test_draws_follow_the_cdf():
     assert_mean(draws < 4, stats.t.cdf(1.5, [1.5, np.inf]))
 
 
+@pytest.mark.slow
 def test_gradients_include_df_and_the_centre():
     def results(df, scale, y, q):
         predictive = rj.StudentT(df, jnp.zeros(2), scale)

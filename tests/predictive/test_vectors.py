@@ -42,6 +42,7 @@ def independent(loc, std=STD):
     return rj.Normal(loc, std, event_shape=loc.shape[-1:])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("members", "std"),
     [(lambda: independent(LOC), STD), (lambda: Ball(jnp.array(LOC), jnp.full((3, 3), 2.0)), 2)],

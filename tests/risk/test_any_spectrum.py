@@ -65,6 +65,7 @@ def test_against_brute_force_under_every_shift(n, ridge):
         assert_mean(draws, risk[name])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "dtype", [np.float64, pytest.param(np.float32, marks=pytest.mark.slow)], ids=["64", "32"]
 )
@@ -140,6 +141,7 @@ def test_bad_input(route, change, message):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_the_best_ridge_is_the_least_of_several_minima():
     # The large eigenvalues want a large ridge, and the signal on the small ones a small ridge.
     spectrum, rivals = np.where(np.arange(D) < 4, 1, 1e-5), np.logspace(-7, 6, 53)

@@ -38,6 +38,7 @@ def first_correction(n, d, ridge):
     }
 
 
+@pytest.mark.slow
 def test_the_error_against_the_exact_mean_falls_as_one_over_n():
     n = np.array([200, 2000]).reshape(2, 1, 1)
     grid = (n, n * np.array([[1], [2], [6]]) // 2, n * np.array([0.05, 1]))
@@ -62,6 +63,7 @@ def test_ridge_zero():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("d", [60, 240])
 @pytest.mark.optimised
 def test_a_power_law_with_non_gaussian_designs(d):

@@ -143,6 +143,7 @@ def _full(n, ridge, features, members, subsample, spectrum, theta, ood_cov, ood_
 VECTORS = np.array([[3, 1, 0.5, 0.25], [1, -0.5, 0.8, 0.6], [1, 2, 0.3, 0.8], [0.7, 0, 1, -0.2]])
 
 
+@pytest.mark.slow
 def test_endless_features_and_equal_members_are_the_plain_fit():
     n, ridge = np.array([[2.0], [9]]), np.array([-0.05, 0, 0.7])
     vectors = dict(zip(["spectrum", "theta", "ood_cov", "ood_theta"], VECTORS, strict=True))
@@ -158,6 +159,7 @@ def test_the_peak_is_infinite_until_the_members_are_endless():
     np.testing.assert_allclose([risk.squared_bias[2], risk.variance[2]], [0.5, 1])
 
 
+@pytest.mark.slow
 def test_float32_keeps_its_digits_at_every_peak():
     d, features = (
         np.array([500, 1000, 3000])[:, None, None],

@@ -65,6 +65,7 @@ def test_columns_in_other_units_keep_their_rank_in_float32():
     assert risk.variance == pytest.approx(1 / 770, rel=1e-3)  # 1 / sum (t - mean t)^2
 
 
+@pytest.mark.slow
 def test_a_rank_lost_to_rounding_is_flagged_and_the_rest_agrees_with_float64():
     rng = np.random.default_rng(0)
     rotation = np.linalg.qr(rng.standard_normal((200, 200)))[0]

@@ -47,6 +47,7 @@ def test_against_the_joint_density_in_high_precision(n, d):
     np.testing.assert_allclose(risk.squared_bias, (missed + ridges**2 * flat) / d, 1e-9, 1e-16)
 
 
+@pytest.mark.slow
 def test_large_ridge_gives_the_wishart_moments():
     ridge = 1e9
     risk = rj.risk.expected(N, D, ridge, noise_std=1, input_noise_std=1)
@@ -68,6 +69,7 @@ def test_large_sizes_meet_the_inverse_wishart_mean(n, d):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.optimised
 def test_accuracy_over_the_stated_range(monkeypatch):
     def run(dtype, traced):

@@ -59,6 +59,7 @@ def test_the_mixtures_are_the_sigmoid():
         assert abs(mixture.blurred(jnp.asarray(x), jnp.zeros(())) - expit(x)).max() < bound
 
 
+@pytest.mark.slow
 def test_published_figures():
     risk = isotropic([400, 200, 4000], [100, 200, 800], [1, 1, np.inf], [2, 2, 5**0.5])
     table = [[0.2944, 0.7441, 0.1534], [0.3763, 1.2417, 0.2589]]
@@ -77,6 +78,7 @@ def test_published_figures():
     np.testing.assert_allclose(found, [0.3102, 0.7734, 0.1618], atol=5e-5)
 
 
+@pytest.mark.slow
 def test_the_whole_range_is_solved_in_both_precisions():
     wide, narrow = (isotropic(*whole_range(), dtype=dtype) for dtype in (np.float64, np.float32))
     assert wide.ok.all()
@@ -222,6 +224,7 @@ def test_bad_arguments_of_the_curves_are_refused():
         risk.adversarial_accuracy([0, 1, 2])
 
 
+@pytest.mark.slow
 def test_a_traced_bad_value_spoils_its_own_cell():
     settings = np.tile([100.0, 50, 1, 1, 0.5], (CELLS, 1))
     settings[range(5), range(5)] = -1

@@ -20,6 +20,7 @@ def sample(*args, **kwargs):
     return rj.risk.sample(jax.random.key(0), *args, **HALVES | kwargs)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("ridges", [np.array([0.3, 20.0]), np.logspace(-0.5, 6, 16)])
 def test_means_are_the_expected_risk(ridges):
     expected = fields(rj.risk.expected(N, D, ridges, **HALVES))
@@ -28,6 +29,7 @@ def test_means_are_the_expected_risk(ridges):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.parametrize("pair", range(len(N)))
 def test_joint_distribution_is_that_of_real_designs(pair):
     n, d, ridges, trials = N[pair, 0], D[pair, 0], np.array([0, 0.1, 5]), 4000

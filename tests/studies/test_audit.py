@@ -65,6 +65,7 @@ def test_the_figures_are_the_true_ones():
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 @pytest.mark.optimised
 def test_without_a_shift_it_claims_none_and_its_intervals_hold_the_truth():
     runs = [audit(table(seed), seed=seed) for seed in range(20)]

@@ -28,6 +28,7 @@ def found(result):
     return [1 - result["error"], result["nll"], result["ece"]]
 
 
+@pytest.mark.slow
 def test_scores_are_the_metrics_whatever_the_batch():
     models = {"base": model, "other": lambda x: rj.Categorical(logits=model(x**2))}
     options = {"baseline": "base", "corruptions": ["impulse_noise", "brightness"]}

@@ -44,6 +44,7 @@ def from_files():
     return sweep(f"{inputs} --n 3,12 --d 3,6 --ridge 0,2 {scales} --json")
 
 
+@pytest.mark.exhaustive
 def test_padding_changes_no_mean_and_simulation_agrees():
     notes = from_files().stderr
     assert "keeps the d largest" in notes

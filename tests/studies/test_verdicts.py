@@ -253,6 +253,7 @@ def test_a_saved_calibrator_that_no_longer_covers_is_not_recommended():
     assert result.verdict["advice"].startswith("Fit a new calibrator")
 
 
+@pytest.mark.exhaustive
 @slow
 def test_true_quantiles_of_a_skewed_target_are_not_called_miscalibrated():
     scale, noise = np.random.default_rng(0).exponential(size=(2, ROWS))

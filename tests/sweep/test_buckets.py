@@ -31,6 +31,7 @@ def no_computing(monkeypatch):
     monkeypatch.setattr(Executor, "launch", lambda *_: pytest.fail("it computed"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reduce", [False, True])
 def test_a_write_that_fails_loses_nothing_and_the_store_grows(bucket, reduce):
     store = bucket.address("deep/s.zarr")
@@ -47,6 +48,7 @@ def test_a_write_that_fails_loses_nothing_and_the_store_grows(bucket, reduce):
         assert plain["a"].values.tolist() == call["a"]
 
 
+@pytest.mark.slow
 def test_brackets_in_an_address_are_no_pattern(bucket):
     odd, neighbour = bucket.address("run[1]"), bucket.address("run1")
     run(odd), run(neighbour)

@@ -48,6 +48,7 @@ def test_keys_are_paired_except_along_independent_axes():
     assert (noise.isel(b=0) == noise.isel(b=1)).all()
 
 
+@pytest.mark.slow
 def test_keys_survive_reordering_and_growth():
     small = run(independent=["a", "b"])["noise"]
     larger = run(
@@ -101,6 +102,7 @@ def test_data_nested_results_and_own_dimensions():
     assert result["scores.signs"].dtype == bool
 
 
+@pytest.mark.slow
 def test_a_risk_with_traced_sizes():
     def fn(d, ridge):
         return rj.risk.expected(10, d, ridge, noise_std=0.5, max_size=20)

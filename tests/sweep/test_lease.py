@@ -100,6 +100,7 @@ def test_a_dead_writer_is_waited_for_only_if_it_was_elsewhere(
     assert not claims(files)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reduce", [False, True])
 @pytest.mark.parametrize("stalls_at", ["x", "finished"])
 def test_a_writer_that_wakes_after_a_takeover_leaves_no_wrong_number(

@@ -20,12 +20,14 @@ def reference(tmp_path_factory):
     return result
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("devices", "batch_size"), [(3, 20), (8, None)])
 def test_any_number_of_devices(tmp_path, reference, devices, batch_size):
     worker = drills.Worker(tmp_path, devices=devices, batch_size=batch_size)
     drills.assert_same(worker.result(), reference)
 
 
+@pytest.mark.slow
 def test_two_processes_split_the_cells_and_both_get_the_result(tmp_path, reference):
     first, second = drills.pair(tmp_path, devices=2)
     for worker in (first, second):
@@ -35,6 +37,7 @@ def test_two_processes_split_the_cells_and_both_get_the_result(tmp_path, referen
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_reducing_over_two_processes_of_three_devices(tmp_path, reference):
     workers = drills.pair(tmp_path, devices=3, reduce=True, batch_size=60, store=tmp_path / "s")
     draws = reference["mean"].astype(float)
@@ -43,6 +46,7 @@ def test_reducing_over_two_processes_of_three_devices(tmp_path, reference):
         np.testing.assert_allclose(worker.result()["mean"][..., :2], expected, atol=1e-6)
 
 
+@pytest.mark.slow
 def test_sigkill(tmp_path, reference):
     assert drills.killed(tmp_path / "s", reference, np.random.default_rng(1)) > 0
 
@@ -55,6 +59,7 @@ def test_sigkill_in_a_bucket(bucket, reference, kills):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_a_bucket_that_goes_away(bucket, reference):
     assert (
         0 < drills.cut_off(bucket.address("s"), reference, bucket.stop, bucket.start) < drills.CELLS
@@ -62,6 +67,7 @@ def test_a_bucket_that_goes_away(bucket, reference):
 
 
 @pytest.mark.slow
+@pytest.mark.exhaustive
 def test_two_processes_pass_large_batches_to_a_bucket_in_slices(tmp_path, bucket):
     # Each sends 12 MiB or 11, and a slice has 8.
     workers = drills.pair(tmp_path, megabytes=23, batch_size=24, store=bucket.address("s"))

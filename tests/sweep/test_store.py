@@ -105,6 +105,7 @@ def test_a_store_equals_memory_and_plain_xarray_reads_it(store):
     assert record["runs"][0]["device"] == jax.devices()[0].device_kind
 
 
+@pytest.mark.slow
 def test_a_finished_store_computes_nothing_and_more_repeats_only_the_rest(store, rows):
     run(store, repeats=3)
     rows.clear()
@@ -118,6 +119,7 @@ def test_a_finished_store_computes_nothing_and_more_repeats_only_the_rest(store,
 LONGER = {"link": ["sin", "cos", "tanh"], ("a", "b"): [*AXES["a", "b"], (7.0, 8), (9.0, 10)]}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("reduce", [False, True])
 @pytest.mark.parametrize("remote", [False, True])
 def test_appended_values_are_all_that_is_computed(store, rows, reduce, remote):
@@ -198,6 +200,7 @@ def test_growth_that_is_stopped_at_any_write_leaves_a_store_that_reads_and_grows
         assert grow(store / str(writes), values) == [a * a for a in values]
 
 
+@pytest.mark.slow
 def test_statistics_that_were_cut_short_are_mended_before_an_axis_grows(store, monkeypatch, rows):
     run(store, reduce=True, repeats=5)
     with monkeypatch.context() as patch:
@@ -221,6 +224,7 @@ def other_constant(link, a, b, key, data):
     return cell(link, a + 1e-9, b, key, data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("options", "message"),
     [
@@ -390,6 +394,7 @@ def test_a_full_disk_leaves_unfinished_cells_that_differ_from_nan(store, monkeyp
     xr.testing.assert_allclose(result, run(), 1e-6)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("chunk", ["y/c/1/1/0/0", "nan/c/1/1/0", "finished/c/1/1/0"])
 @pytest.mark.parametrize("harm", ["halved", "emptied", "flipped", "deleted"])
 def test_a_damaged_chunk_is_computed_again(store, rows, chunk, harm):
@@ -463,6 +468,7 @@ def test_results_that_came_back_lazily_need_no_mark_to_miss_a_chunk(store):
         pickle.loads(pickle.dumps(result)).load()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["b2", "y", "finished"])
 def test_statistics_survive_a_write_that_stops_half_way_and_grow(store, monkeypatch, name):
     run(store, reduce=True, repeats=5)
@@ -475,6 +481,7 @@ def test_statistics_survive_a_write_that_stops_half_way_and_grow(store, monkeypa
     assert (rj.sweep.load(store)["finished"] == 33).all()
 
 
+@pytest.mark.slow
 def test_results_pass_through_little_memory_and_come_back_lazily(store):
     def wide(a):
         return jnp.full(2**16, a, jnp.float32)
@@ -488,6 +495,7 @@ def test_results_pass_through_little_memory_and_come_back_lazily(store):
     assert (result["value"].sel(a=377) == 377).all()
 
 
+@pytest.mark.slow
 def test_a_summary_holds_one_result_at_a_time(store):
     many = lambda key: {f"x{i}": jax.random.uniform(key, (500,)) for i in range(32)}  # noqa: E731
     result = rj.sweep.grid(many, {}, key=jax.random.key(0), repeats=200, store=store)
