@@ -25,7 +25,9 @@ def sweep(*arguments):
     return CliRunner().invoke(app, ["sweep", *arguments], catch_exceptions=False)
 
 
-def test_the_main_job_as_a_process(tmp_path):
+def test_the_main_job_as_a_process(tmp_path, tmp_path_factory, monkeypatch):
+    # A first run: before 0.10.2, jaxlib logs errors about some CPUs when it reads its cache.
+    monkeypatch.setenv("JAX_COMPILATION_CACHE_DIR", str(tmp_path_factory.mktemp("compiled")))
     command = [sys.executable, "-m", "reliability_jax", "sweep"]
     run = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
     # A slow machine also reports its progress.
