@@ -14,12 +14,13 @@ ROOT = Path(__file__).parents[1]
 ALL_SCRIPTS = sorted(ROOT.glob("scripts/[!_]*/[!_]*.py"))
 # The language model has dependencies of its own, and downloads its weights.
 SCRIPTS = [s for s in ALL_SCRIPTS if s.parent.name != "benchmarks" and s.stem != "language_model"]
-LONGEST = {"corruptions", "fgsm", "gap_uncertainty", "inductive_bias", "network_width"}
-LONGEST |= {"image_methods", "uci_benchmark", "uniform_ranks", "gate", "unlabelled"}
-LONGEST |= {"averaging", "overconfidence", "overfitting", "scaling_laws", "stepped_spectrum"}
+LONG_RUNS = {"corruptions", "fgsm", "gap_uncertainty", "inductive_bias", "network_width"}
+LONG_RUNS |= {"image_methods", "uci_benchmark", "uniform_ranks", "gate", "unlabelled"}
+LONG_RUNS |= {"averaging", "overconfidence", "overfitting", "scaling_laws", "stepped_spectrum"}
+LONG_RUNS |= {"random_labels"}
+LONGEST = LONG_RUNS | {"projections", "five_points", "unknown_noise", "elbo", "mauna_loa"}
 # These compute for longer than they compile.
-OPTIMISED = LONGEST | {"random_labels", "verdicts", "tutorial-analysis"}
-LONGEST |= {"projections", "random_labels", "five_points", "unknown_noise", "elbo", "mauna_loa"}
+OPTIMISED = LONG_RUNS | {"verdicts", "tutorial-analysis"}
 # Other tests hold these pages' models and methods to exact answers.
 LONGEST_PAGES = {"gallery", "command", "audit", "robustness", "extending", "scores", "coming-from"}
 LONGEST_PAGES |= {page.stem for page in ROOT.glob("docs/tutorial-*.md")}
