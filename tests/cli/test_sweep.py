@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -31,8 +32,8 @@ def test_the_main_job_as_a_process(tmp_path, tmp_path_factory, monkeypatch):
     command = [sys.executable, "-m", "reliability_jax", "sweep"]
     run = subprocess.run(command, capture_output=True, encoding="utf-8", check=True)
     # A slow machine also reports its progress.
-    messages = [line for line in run.stderr.splitlines() if not line.endswith(" left")]
-    assert messages == ["Wrote risk.csv and risk.png"]
+    progress = r"(\S+/\S+ cells \(.*%\), .* left\n)*"
+    assert re.fullmatch(progress + r"Wrote risk\.csv and risk\.png\n", run.stderr), run.stderr
     assert len(run.stdout.splitlines()) < 25
     assert "peaks at d = 99 to 101" in run.stdout.splitlines()[-1]
     assert sorted(path.name for path in tmp_path.iterdir()) == ["risk.csv", "risk.png"]
