@@ -4,7 +4,9 @@ BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --constraint constraints.txt
 PYTEST := $(BIN)/python -m pytest --quiet --numprocesses auto --maxprocesses 4 --dist worksteal
 BENCHMARKS := $(sort $(wildcard scripts/benchmarks/[!_]*.py))
-REPRODUCTIONS := $(filter-out $(BENCHMARKS),$(sort $(wildcard scripts/[!_]*/[!_]*.py)))
+# It takes as long as all the others, so with -j2 it must start first.
+LONGEST := scripts/networks/uci_benchmark.py
+REPRODUCTIONS := $(LONGEST) $(filter-out $(LONGEST) $(BENCHMARKS),$(sort $(wildcard scripts/[!_]*/[!_]*.py)))
 H100 := build/h100
 
 .PHONY: run test test-slow test-h100 lint docs reproduce benchmark accelerator $(REPRODUCTIONS) $(BENCHMARKS)
