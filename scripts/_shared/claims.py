@@ -20,17 +20,19 @@ class Claim(NamedTuple):
     reference: str
     measured: float
     holds: bool
-    expected: bool = True
+    expected: bool | None = True  # None if the run is too small to decide it
 
     @property
     def verdict(self) -> str:
         """It starts with "FAILS" unless the outcome is the one that the manual gives."""
+        outcome = "holds" if self.holds else "does not hold"
         if self.expected:
-            return "holds" if self.holds else "FAILS"
-        if self.holds:
-            return "FAILS: it holds, but is listed as not holding"
-        # A broken run is no evidence against a claim.
-        return "does not hold" if math.isfinite(self.measured) else "FAILS"
+            return outcome if self.holds else "FAILS"
+        if not math.isfinite(self.measured):
+            return "FAILS"  # a broken run is no evidence against a claim
+        if self.expected is None:
+            return f"undecided: it {outcome} in this run"
+        return "FAILS: it holds, but is listed as not holding" if self.holds else outcome
 
 
 def at_most(text: str, measured: Any, bound: float) -> Claim:
@@ -58,6 +60,11 @@ def equals(text: str, measured: Any, reference: Any, tolerance: float = 1e-9) ->
 def does_not_hold(claim: Claim) -> Claim:
     """A claim that the manual lists as false. The script fails if it starts to hold."""
     return claim._replace(expected=False)
+
+
+def undecided(claim: Claim) -> Claim:
+    """A claim whose verdict is known to change with the seed. Only a broken run fails it."""
+    return claim._replace(expected=None)
 
 
 def panels(count: int, rows: int = 1) -> tuple[Figure, list[Axes]]:

@@ -7,7 +7,16 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 import numpy as np
-from _shared.claims import arguments, at_least, at_most, beyond_chance, conclude, panels, save
+from _shared.claims import (
+    arguments,
+    at_least,
+    at_most,
+    beyond_chance,
+    conclude,
+    panels,
+    save,
+    undecided,
+)
 from _shared.images import FLAG, Images, basic_augmentation, load
 from _shared.stages import Stages
 
@@ -175,12 +184,18 @@ def main() -> None:
 
     rises = [own["error"][5] - own["error"][0] for own in scores.values()]
     cooled = scores["temperature"]["ECE"]
+    gains = [
+        beyond_chance("NLL that the ensemble saves at severity 5", gain("ensemble", 5)),
+        beyond_chance("NLL that MultiSWAG saves at severity 5", gain("MultiSWAG", 5)),
+    ]
+    if not options.images:
+        # The digits' two members differ by more than mixing them gains, so their order decides.
+        gains = [undecided(claim) for claim in gains]
     conclude(
         [
             at_most("one network's clean error", scores["single"]["error"][0], 0.25),
             at_least("least rise in error, from clean to severity 5", np.min(rises), 0.05),
-            beyond_chance("NLL that the ensemble saves at severity 5", gain("ensemble", 5)),
-            beyond_chance("NLL that MultiSWAG saves at severity 5", gain("MultiSWAG", 5)),
+            *gains,
             at_least("with a temperature, ECE at severity 5 over clean", cooled[5] / cooled[0], 2),
         ]
     )

@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from _shared.claims import at_least, at_most, conclude, does_not_hold, equals
+from _shared.claims import at_least, at_most, conclude, does_not_hold, equals, undecided
 
 
 def test_a_failed_claim_fails_the_script(capsys):
@@ -31,7 +31,15 @@ def test_such_a_claim_fails_the_script_if_it_starts_to_hold(capsys):
     assert "FAILS: it holds" in capsys.readouterr().out
 
 
+def test_an_undecided_claim_shows_its_outcome(capsys):
+    conclude([undecided(at_most("lucky", 1, 2)), undecided(at_most("unlucky", 3, 2))])
+    _, lucky, unlucky = capsys.readouterr().out.splitlines()
+    assert lucky.endswith("undecided: it holds in this run")
+    assert unlucky.endswith("undecided: it does not hold in this run")
+
+
+@pytest.mark.parametrize("listed", [does_not_hold, undecided])
 @pytest.mark.parametrize("measured", [math.nan, math.inf])
-def test_a_broken_run_does_not_show_that_a_claim_is_false(measured):
+def test_a_broken_run_does_not_show_that_a_claim_is_false(measured, listed):
     with pytest.raises(SystemExit, match="1 of 1 claims failed"):
-        conclude([does_not_hold(at_most("diverged", measured, 2))])
+        conclude([listed(at_most("diverged", measured, 2))])
