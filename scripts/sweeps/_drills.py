@@ -157,11 +157,13 @@ def cut_off(
     store: Store, reference: dict[str, Any], harm: Callable[[], None], mend: Callable[[], None]
 ) -> int:
     """Once a store holds something, its server stops taking writes. The sweep ends, and says so."""
-    worker = Worker(_folder(store), store=store, **SLOW)
-    worker.wait_for(1)
-    while not recorded(store):
-        assert worker.process.poll() is None, worker.end()
-    harm()
+    # On a busy machine, the sweep could otherwise end before the harm is done.
+    with tempfile.NamedTemporaryFile() as hold:
+        worker = Worker(_folder(store), store=store, hold=hold.name, **SLOW)
+        worker.wait_for(1)
+        while not recorded(store):
+            assert worker.process.poll() is None, worker.end()
+        harm()
     try:
         assert worker.end() == 1
     finally:

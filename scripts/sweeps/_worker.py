@@ -21,9 +21,16 @@ REPEATS = 29
 
 
 def sweep(
-    log: str | None = None, pause: float = 0, fill_disk_at: int | None = None, **options: Any
+    log: str | None = None,
+    pause: float = 0,
+    fill_disk_at: int | None = None,
+    hold: str | None = None,
+    **options: Any,
 ) -> xr.Dataset:
-    """`log` gets the number of each cell that is computed, and each batch takes `pause` longer."""
+    """`log` gets the number of each cell that is computed, and each batch takes `pause` longer.
+
+    The last cell waits for as long as the file `hold` exists.
+    """
     numbers = np.arange(2 * 7 * REPEATS).reshape(2, 7, REPEATS)
     key = jax.random.key(7)
     keys = jax.vmap(lambda repeat: jax.random.fold_in(key, repeat))(jnp.arange(REPEATS))
@@ -36,6 +43,8 @@ def sweep(
                 file.write("".join(f"{cell}\n" for cell in np.ravel(cells)))
         if fill_disk_at in np.ravel(cells):
             resource.setrlimit(resource.RLIMIT_FSIZE, (100, 100))
+        while hold and numbers.max() in np.ravel(cells) and Path(hold).exists():
+            time.sleep(0.01)
         return cells
 
     def cell(link: str, scale: jax.Array, key: jax.Array, data: Any) -> dict[str, jax.Array]:
