@@ -114,7 +114,10 @@ def main() -> None:
     parser.add_argument("--rounds", type=int, default=3)
     rounds = parser.parse_args().rounds
     print(machine())
-    compileall.compile_dir(Path(rj.__file__).parent, quiet=1)  # as an install does
+    # Some installers write no bytecode. Without it the unit is far longer, and targets look met.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    subprocess.check_call(UNIT)
+    compileall.compile_dir(Path(rj.__file__).parent, quiet=1)
     with tempfile.TemporaryDirectory() as folder:
         write_predictions(folder)
         for steps in sittings():
