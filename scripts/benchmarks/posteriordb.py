@@ -56,6 +56,7 @@ def main() -> None:
     cases["centred schools"] = load(Path(folder), next(iter(MODELS)), eight_schools_centered)
     print("| |", " | ".join(cases), "|\n|" + " --- |" * (len(cases) + 1))
     for method in options.methods:
+        jax.clear_caches()  # All 84 programs together pass Linux's limit on memory maps.
         print(
             f"| {method} |", " | ".join(cell(method, *c) for c in cases.values()), "|", flush=True
         )
